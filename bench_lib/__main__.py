@@ -1,0 +1,3 @@
+from bench_lib.cli.app import main
+
+main()

@@ -1,0 +1,33 @@
+"""The arguments and flags that several verbs share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+DEFAULT_STORE = Path("reports")
+
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="An ONNX or engine file, `hf://owner/repo/file`, `builtin:NAME` or `specimen:NAME`.",
+    ),
+]
+Batch = Annotated[str | None, Option(metavar="1,8", help="Batch sizes.")]
+Streams = Annotated[str | None, Option(metavar="1,2", help="Stream counts.")]
+Shape = Annotated[
+    list[str] | None, Option(metavar="NAME:Bx128", help="An input's shape, with B for the batch. Repeatable.")
+]
+Inputs = Annotated[Path | None, Option(help="An `.npz` of real inputs, or a folder of them.")]
+Plugin = Annotated[list[Path] | None, Option(metavar="LIB", help="A plugin library to load. Repeatable.")]
+Runtime = Annotated[
+    Literal["auto", "tensorrt", "onnxruntime"] | None,
+    Option(help="`auto` is TensorRT where there is an NVIDIA GPU, and ONNX Runtime on the CPU elsewhere."),
+]
+Duration = Annotated[float | None, Option(metavar="SECONDS", help="A fixed measuring time for each cell.")]
+CpuThreads = Annotated[int | None, Option(metavar="N", help="ONNX Runtime threads a lane.")]
+NoTransfers = Annotated[bool, Option("--no-transfers", help="Time the inference alone, without copies.")]
+NoVerify = Annotated[bool, Option("--no-verify", help="Do not check the answers.")]
+Store = Annotated[Path, Option(metavar="DIR", help="Where runs and pages are kept.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

@@ -1,0 +1,194 @@
+"""Streams, events, gates and graphs of the host device."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+from bench_lib.devices.host.capture import Capture
+from bench_lib.devices.host.memory import HostBuffer, view
+from bench_lib.devices.host.queue import Work, WorkQueue
+from bench_lib.devices.protocol import Event, Kernel, KernelArgument, PinnedBuffer, Span, Stream
+from bench_lib.errors import CaptureError, DeviceError, StreambenchError
+
+if TYPE_CHECKING:
+    from bench_lib.devices.host.device import HostDevice
+
+
+class Mark:
+    """A place in a queue, and the time at which the queue got there."""
+
+    __slots__ = ("count", "queue", "reached_s")
+
+    def __init__(self, queue: WorkQueue) -> None:
+        self.queue = queue
+        self.count = 0
+        self.reached_s: float | None = None
+
+    def stamp(self) -> None:
+        self.reached_s = time.perf_counter()
+
+    def reach(self) -> None:
+        self.queue.finish(self.count)
+
+
+class HostEvent:
+    def __init__(self, device: HostDevice) -> None:
+        self._device = device
+        self.mark: Mark | None = None
+        self.captured: tuple[Capture, frozenset[int]] | None = None
+
+    def synchronize(self) -> None:
+        self._refuse_if_captured()
+        if self.mark:
+            self.mark.reach()
+        self._device.raise_failure()
+
+    def is_done(self) -> bool:
+        self._refuse_if_captured()
+        return self.mark is None or self.mark.reached_s is not None
+
+    def ms_since(self, earlier: Event) -> float:
+        start, end = cast(HostEvent, earlier).mark, self.mark
+        if start is None or end is None or start.reached_s is None or end.reached_s is None:
+            raise DeviceError("an event was timed before it was recorded and done.")
+        return (end.reached_s - start.reached_s) * 1e3
+
+    def close(self) -> None:
+        self.mark = None
+
+    def _refuse_if_captured(self) -> None:
+        if self.captured and self.captured[0].active:
+            self.captured[0].refuse("the host waited for an event")
+
+
+class HostGate:
+    def __init__(self, stream: HostStream, timeout_s: float) -> None:
+        self.timed_out = False
+        self._stream = stream
+        self._released = threading.Event()
+        self._count = stream.submit(partial(self._block, timeout_s))
+
+    def release(self) -> None:
+        self._stream.device.wake_streams()  # So that all who wait behind the gate start together.
+        self._released.set()
+
+    def close(self) -> None:
+        self.release()
+        self._stream.queue.finish(self._count)
+
+    def _block(self, timeout_s: float) -> None:
+        self.timed_out = not self._released.wait(timeout_s)
+
+
+class HostGraph:
+    def __init__(self, work: list[Work]) -> None:
+        self._work = work
+
+    def launch(self, stream: Stream) -> None:
+        for work in self._work:
+            cast(HostStream, stream).submit(work)
+
+    def close(self) -> None:
+        self._work = []
+
+
+class HostStream:
+    def __init__(self, device: HostDevice, handle: int, *, blocking: bool) -> None:
+        self.device = device
+        self.handle = handle
+        self.blocking = blocking
+        self.queue = WorkQueue(device.note_failure)
+        self.capturing: Capture | None = None
+
+    def submit(self, work: Work) -> int:
+        """Queue any function, as `cudaLaunchHostFunc` does. Returns how much has been queued so far."""
+        if self.capturing:
+            self.capturing.add(self, work)
+            return 0
+        with self.device.submitting:
+            if self.blocking:
+                self._wait_implicitly()
+            self.queue.put(work)
+            return self.queue.submitted
+
+    def upload(self, target: Span, source: PinnedBuffer) -> None:
+        self.copy(target, cast(HostBuffer, source).span)
+
+    def download(self, target: PinnedBuffer, source: Span) -> None:
+        self.copy(cast(HostBuffer, target).span, source)
+
+    def copy(self, target: Span, source: Span) -> None:
+        if target.size_bytes != source.size_bytes:
+            raise DeviceError(f"cannot copy {source.size_bytes} bytes into {target.size_bytes}.")
+        self.submit(partial(ctypes.memmove, target.address, source.address, source.size_bytes))
+
+    def fill(self, target: Span, byte: int) -> None:
+        self.submit(partial(ctypes.memset, target.address, byte, target.size_bytes))
+
+    def launch(self, kernel: Kernel, threads: int, *arguments: KernelArgument) -> None:
+        values = [view(argument) if isinstance(argument, Span) else argument for argument in arguments]
+
+        def run() -> None:
+            time.sleep(0)  # Yields, so that the kernels of several streams interleave as on a GPU.
+            kernel.on_host(*values)
+
+        self.submit(run)
+
+    def record(self, event: Event) -> None:
+        event = cast(HostEvent, event)
+        if self.capturing:
+            event.captured = (self.capturing, self.capturing.ancestors[self])
+            return
+        mark = Mark(self.queue)
+        mark.count = self.submit(mark.stamp)
+        event.mark, event.captured = mark, None
+
+    def wait(self, event: Event) -> None:
+        event = cast(HostEvent, event)
+        if event.captured and event.captured[0].active:
+            event.captured[0].join(self, event.captured[1])
+        elif event.mark and self.capturing:
+            self.capturing.refuse("a stream waited for an event from outside the graph")
+        elif event.mark:
+            self.submit(event.mark.reach)
+
+    def hold(self, timeout_s: float) -> HostGate:
+        return HostGate(self, timeout_s)
+
+    def capture(self, enqueue: Callable[[], None]) -> HostGraph:
+        capture = Capture(self)
+        try:
+            enqueue()
+        except StreambenchError as error:
+            raise CaptureError(error.cause) from error
+        finally:
+            capture.end()
+        return HostGraph(capture.finished_work())
+
+    def synchronize(self) -> None:
+        if self.capturing:
+            self.capturing.refuse("the host waited for a stream")
+        is_legacy = self is self.device.legacy_stream
+        self.queue.finish(self.submit(lambda: None) if is_legacy else self.queue.submitted)
+        self.device.raise_failure()
+
+    def close(self) -> None:
+        self.queue.close()
+        self.device.forget(self)
+
+    def _wait_implicitly(self) -> None:
+        """The legacy stream and the blocking streams each wait for the other side's earlier work."""
+        legacy = self.device.legacy_stream
+        others = (
+            [s for s in self.device.streams if s.blocking and s is not self] if self is legacy else [legacy]
+        )
+        for other in others:
+            if other.capturing:
+                other.capturing.refuse("the legacy stream was used beside a blocking stream")
+            if other.queue.completed < other.queue.submitted:
+                self.queue.put(partial(other.queue.finish, other.queue.submitted))

@@ -1,0 +1,163 @@
+"""What `measure`, `drift` and workloads may ask of a device. Both devices keep CUDA's ordering rules.
+
+Whatever has a `close` must be closed, after the work that uses it has finished and before the device is.
+A failed call raises `DeviceError`. A failure of queued work surfaces at a later synchronisation.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+
+from bench_lib.tensors import Bytes
+
+# What TensorRT asks of tensor addresses, and what every allocation gets.
+ALIGNMENT_BYTES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A range of device memory. It may be empty, and then copies and fills do nothing."""
+
+    address: int
+    size_bytes: int
+
+    def part(self, offset_bytes: int, size_bytes: int) -> "Span":
+        if not 0 <= offset_bytes <= offset_bytes + size_bytes <= self.size_bytes:
+            raise ValueError(f"{size_bytes} bytes at {offset_bytes} lie outside {self}")
+        return Span(self.address + offset_bytes, size_bytes)
+
+
+KernelArgument = Span | np.int32 | np.float32
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One kernel, written once for each device."""
+
+    name: str
+    source: str
+    """CUDA C that defines `extern "C" __global__ void NAME(...)`."""
+    on_host: Callable[..., None]
+    """The whole launch in NumPy. It gets the same arguments, with each `Span` as a writable uint8 array."""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    kind: Literal["cuda", "host"]
+    name: str
+    uuid: str | None = None
+    """As NVML writes it: `GPU-` and then the dashed hex digits."""
+    compute_capability: tuple[int, int] | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+class Buffer(Protocol):
+    @property
+    def span(self) -> Span: ...
+
+    def close(self) -> None: ...
+
+
+class PinnedBuffer(Protocol):
+    """Page-locked host memory. A copy touches it when the stream gets there, not at the call."""
+
+    @property
+    def array(self) -> Bytes: ...
+
+    def close(self) -> None: ...
+
+
+class Event(Protocol):
+    def synchronize(self) -> None:
+        """Wait for the latest record. Returns at once if there was none."""
+
+    def is_done(self) -> bool: ...
+
+    def ms_since(self, earlier: "Event") -> float:
+        """Time on the device's clock. Both events must be recorded and done."""
+
+    def close(self) -> None: ...
+
+
+class Gate(Protocol):
+    """Holds a stream until it is released or its own timeout passes, whatever the host is doing."""
+
+    def release(self) -> None: ...
+
+    @property
+    def timed_out(self) -> bool:
+        """Final once the stream has passed the gate."""
+
+    def close(self) -> None:
+        """Release it, and wait until the stream has passed."""
+
+
+class Graph(Protocol):
+    def launch(self, stream: "Stream") -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Stream(Protocol):
+    """Every method but `synchronize` and `close` only queues work. A copy's two sides have one size."""
+
+    @property
+    def handle(self) -> int:
+        """The `cudaStream_t` to give to vendor libraries."""
+
+    def upload(self, target: Span, source: PinnedBuffer) -> None: ...
+
+    def download(self, target: PinnedBuffer, source: Span) -> None: ...
+
+    def copy(self, target: Span, source: Span) -> None: ...
+
+    def fill(self, target: Span, byte: int) -> None: ...
+
+    def launch(self, kernel: Kernel, threads: int, *arguments: KernelArgument) -> None:
+        """Run at least `threads` threads in one dimension: whole blocks, so the kernel checks its index.
+
+        A kernel's first launch compiles and loads it, and so may block.
+        """
+
+    def record(self, event: Event) -> None: ...
+
+    def wait(self, event: Event) -> None:
+        """Wait for the event's latest record as of this call. Does nothing if there was none."""
+
+    def hold(self, timeout_s: float) -> Gate: ...
+
+    def capture(self, enqueue: Callable[[], None]) -> Graph:
+        """Record what `enqueue` queues here, and on streams that fork from here, without running it.
+
+        Raises `CaptureError` if that is illegal, or if `enqueue` raises a `StreambenchError`.
+        """
+
+    def synchronize(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Device(Protocol):
+    @property
+    def info(self) -> DeviceInfo: ...
+
+    @property
+    def legacy_stream(self) -> Stream:
+        """Where `cudaMemset` and launches without a stream go. The device owns it."""
+
+    def create_stream(self, *, blocking: bool = False) -> Stream: ...
+
+    def create_event(self) -> Event: ...
+
+    def allocate(self, size_bytes: int) -> Buffer: ...
+
+    def allocate_pinned(self, size_bytes: int) -> PinnedBuffer: ...
+
+    def attach_thread(self) -> None:
+        """Call once on each thread that uses the device, other than the one that opened it."""
+
+    def synchronize(self) -> None: ...
+
+    def close(self) -> None: ...

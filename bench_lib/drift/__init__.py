@@ -1,0 +1,1 @@
+"""Is the answer right? Goldens, comparisons, provocations and specimens."""

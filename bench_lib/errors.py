@@ -1,0 +1,50 @@
+"""The errors that users are meant to read. Library code raises them, and `cli.app` alone prints them."""
+
+from enum import IntEnum
+
+
+class ExitStatus(IntEnum):
+    OK = 0
+    FOUND_FAULT = 1
+    BAD_INPUT = 2
+    COULD_NOT_MEASURE = 3
+
+
+class StreambenchError(Exception):
+    """A cause and, where one is known, its cure."""
+
+    exit_status = ExitStatus.COULD_NOT_MEASURE
+
+    def __init__(self, cause: str, cure: str = "") -> None:
+        super().__init__(cause, cure)
+        self.cause = cause
+        self.cure = cure
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.cure}" if self.cure else self.cause
+
+
+class InputError(StreambenchError):
+    """A file, flag or suite that cannot be used as given."""
+
+    exit_status = ExitStatus.BAD_INPUT
+
+
+class UnsupportedBatchError(InputError):
+    """The model cannot take this batch size. Its cells are skipped, and the others go on."""
+
+
+class MachineError(StreambenchError):
+    """This machine lacks a working GPU, driver or package, so no model can run."""
+
+
+class EngineError(StreambenchError):
+    """The runtime refused or failed to build, load or run a model."""
+
+
+class DeviceError(StreambenchError):
+    """A device call failed. The device may be unusable for the rest of the process."""
+
+
+class CaptureError(DeviceError):
+    """The work cannot be captured into a graph. The stream is still usable."""

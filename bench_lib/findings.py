@@ -1,0 +1,43 @@
+"""The typed record of something wrong or doubtful."""
+
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue
+
+from bench_lib.record import Record
+
+Severity = Literal["error", "warning"]
+
+
+class Finding(Record):
+    kind: str
+    severity: Severity
+    message: str
+    """What was seen."""
+    provocation: str | None = None
+    """What was done to bring it out."""
+    cause: str | None = None
+    cure: str | None = None
+
+    model: str | None = None
+    batch: int | None = None
+    streams: int | None = None
+    node: str | None = None
+    path: str | None = None
+    line: int | None = None
+    column: int | None = None
+    rule: str | None = None
+
+    evidence: dict[str, JsonValue] = Field(default_factory=dict)
+    arrays: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+    """Inputs and outputs, keyed `inputs/NAME`, `expected/NAME` and so on. The store moves them to `saved`."""
+    saved: str | None = None
+    """The folder that holds the arrays, relative to the run's."""
+    reproduce: str | None = None
+    """A command that shows it again."""
+    waived: str | None = None
+    """The suite's reason for tolerating it."""
+
+    @property
+    def fails(self) -> bool:
+        return self.severity == "error" and self.waived is None

@@ -1,0 +1,1 @@
+"""The request pipeline, and what its timings add up to."""

@@ -1,0 +1,1 @@
+"""Find, identify and inspect model files, and make valid inputs for them."""

@@ -1,0 +1,31 @@
+"""What a model declares about its inputs, and what their use in the graph adds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bench_lib.tensors import DType, Shape
+
+Dimension = int | str | None
+"""A fixed size, the name of an open one, or None for an open one without a name."""
+
+
+@dataclass(frozen=True)
+class ShapeRange:
+    """What one optimisation profile of a built engine allows."""
+
+    min: Shape
+    opt: Shape
+    max: Shape
+
+
+@dataclass(frozen=True)
+class InputSignature:
+    name: str
+    dtype: DType
+    dimensions: tuple[Dimension, ...]
+    role: Literal["data", "mask", "index", "shape"] = "data"
+    """A `shape` input's values decide the shapes of other tensors."""
+    index_limit: int | None = None
+    """The rows of the smallest table that an `index` input looks up."""
+    profile: ShapeRange | None = None
+    """Of a built engine: the range of the shape or, for a `shape` input, of its values."""

@@ -1,0 +1,161 @@
+"""What a run produces. The measuring side writes these records, and the store and the reports read them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from bench_lib.errors import ExitStatus
+from bench_lib.findings import Finding
+from bench_lib.record import Record
+
+# Raise it when a change to the measuring method moves the figures: series split there.
+METHOD = "streambench-1"
+
+RunKind = Literal["bench", "run", "check"]
+RuntimeName = Literal["tensorrt", "onnxruntime"]
+CellStatus = Literal["ok", "drift", "skipped", "failed"]
+
+# One row a request. `_s` columns are seconds since the run started, on the clock that telemetry shares.
+REQUEST_ROW = np.dtype(
+    [
+        ("lane", "i2"),
+        ("input", "i2"),  # Its place in the pool of inputs.
+        ("submitted_s", "f8"),
+        ("compute_start_s", "f8"),
+        ("enqueue_ms", "f4"),
+        ("upload_ms", "f4"),
+        ("compute_ms", "f4"),
+        ("download_ms", "f4"),
+        ("latency_ms", "f4"),  # trtexec's: upload + compute + download, without the waits between them.
+        ("end_to_end_ms", "f4"),  # On the host's clock, from submission until the answer can be read.
+        ("checked", "?"),
+        ("wrong", "?"),
+    ]
+)
+
+
+class TelemetrySample(NamedTuple):
+    """One reading. Whatever the machine cannot tell is None."""
+
+    time_s: float
+    host_cpu_percent: float | None = None
+    host_memory_bytes: int | None = None
+    process_memory_bytes: int | None = None
+    """Resident host memory of the process that runs the engine."""
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    power_w: float | None = None
+    energy_j: float | None = None
+    """The GPU's running total: only differences mean anything."""
+    gpu_percent: int | None = None
+    gpu_memory_bytes: int | None = None
+    throttle_reasons: str | None = None
+    """Comma-separated, and empty when the GPU is not throttled."""
+    other_processes: int | None = None
+    """Processes on the GPU that are not ours."""
+
+
+class Environment(Record):
+    runtime: RuntimeName
+    device: str
+    """The GPU's model, or `CPU (its model)`. Another device starts another series."""
+    machine: str
+    gpu_uuid: str | None = None
+    versions: dict[str, str] = Field(default_factory=dict)
+    """By name: `tensorrt`, `cuda`, `driver`, `onnxruntime`, `python`, `streambench` and so on."""
+    settings: dict[str, float | str] = Field(default_factory=dict)
+    """What an administrator can change, such as `power_limit_w`."""
+
+    @property
+    def label(self) -> str:
+        """What produced the figures. Every output shows it."""
+        return f"{'TensorRT' if self.runtime == 'tensorrt' else 'ONNX Runtime'} on {self.device}"
+
+
+class ModelInfo(Record):
+    name: str
+    source: str
+    sha256: str | None = None
+    shapes: dict[str, str] = Field(default_factory=dict)
+    """By input, as `--shape` takes them."""
+    notes: tuple[str, ...] = ()
+    """Choices made for the user, such as the size of a dimension that was left open."""
+    method: dict[str, str | int | float | bool] = Field(default_factory=dict)
+    """Options that change what the figures mean. Other options start another series."""
+
+
+class RunHeader(Record):
+    format: int
+    id: str
+    kind: RunKind
+    """Only `bench` runs join the nightly series."""
+    started: datetime
+    finished: datetime | None = None
+    method: str = METHOD
+    commit: str | None = None
+    environment: Environment
+    models: tuple[ModelInfo, ...] = ()
+
+
+class Cell(NamedTuple):
+    model: str
+    batch: int
+    streams: int
+
+    def __str__(self) -> str:
+        return f"{self.model}, batch {self.batch}, {self.streams} stream{'s' * (self.streams != 1)}"
+
+
+class CellResult(Record):
+    """A cell's figures, derived from its requests and telemetry. Unmeasured is None."""
+
+    model: str
+    batch: int
+    streams: int
+    status: CellStatus
+    reason: str | None = None
+    requests: int = 0
+    checked: int = 0
+    wrong: int = 0
+    rounds: int = 0
+    measured_s: float | None = None
+
+    queries_per_s: float | None = None
+    samples_per_s: float | None = None
+    latency_p50_ms: float | None = None
+    latency_p90_ms: float | None = None
+    latency_p99_ms: float | None = None
+    end_to_end_p50_ms: float | None = None
+    end_to_end_p99_ms: float | None = None
+    enqueue_p50_ms: float | None = None
+    upload_p50_ms: float | None = None
+    compute_p50_ms: float | None = None
+    download_p50_ms: float | None = None
+
+    throughput_margin: float | None = None
+    """Half the 95% interval of the throughput, as a share of it."""
+    latency_margin: float | None = None
+    """The same for the median latency."""
+
+    memory_bytes: int | None = None
+    """At the peak: the GPU's memory in use or, on the CPU, the resident memory of the engine's process."""
+    energy_per_sample_j: float | None = None
+    throttled_share: float | None = None
+    shared_gpu: bool | None = None
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.model, self.batch, self.streams)
+
+
+def exit_status(cells: Iterable[CellResult], findings: Iterable[Finding]) -> ExitStatus:
+    statuses = {cell.status for cell in cells}
+    if any(finding.fails for finding in findings):
+        return ExitStatus.FOUND_FAULT
+    if "failed" in statuses or statuses == {"skipped"}:
+        return ExitStatus.COULD_NOT_MEASURE
+    return ExitStatus.OK

@@ -1,0 +1,67 @@
+"""What `measure` and `drift` may ask of whatever they run: an engine, a specimen or the user's own kernels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bench_lib.devices.protocol import Span, Stream
+from bench_lib.suite.spec import Detections
+from bench_lib.tensors import Arrays, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The memory that one request needs, at one batch size."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    scratch_bytes: int = 0
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For each output that shares an input's memory, that input."""
+    host_inputs: Arrays = field(default_factory=dict)
+    """Inputs that stay on the host and are the same in every request: TensorRT's shape tensors."""
+    detections: tuple[Detections, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """Where one context's memory lies, for the whole of its life."""
+
+    tensors: Mapping[str, Span]
+    scratch: Span
+    """Shared with the other contexts of the lane. Nothing in it lasts from one request to the next."""
+
+
+class Context(ABC):
+    """Runs one request at a time."""
+
+    @abstractmethod
+    def enqueue(self, stream: Stream) -> None:
+        """Queue one inference: after the stream's earlier work, and before its later work."""
+
+    def output_shapes(self) -> Mapping[str, Shape]:
+        """The shapes that depend on the data, for the last request. Called once that has finished."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027 - most contexts own nothing.
+        """Called when none of its work is left on the device."""
+
+
+class Engine(ABC):
+    @abstractmethod
+    def layout(self, pool: Sequence[Arrays]) -> Layout:
+        """The layout for requests like these, which share their shapes. May raise `UnsupportedBatchError`."""
+
+    @abstractmethod
+    def open_context(self, layout: Layout, bindings: Bindings) -> Context: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Called after all its contexts are closed."""
+
+
+class Workload(Engine):
+    """An engine that also knows what to feed itself."""
+
+    @abstractmethod
+    def make_inputs(self, batch: int, count: int) -> Sequence[Arrays]:
+        """`count` valid requests that differ from each other, and are the same on every call."""

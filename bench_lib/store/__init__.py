@@ -1,0 +1,1 @@
+"""Run folders on disk, and pandas frames over them."""

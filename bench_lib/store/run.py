@@ -1,0 +1,116 @@
+"""One run's folder. docs/store.md describes the format."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self, TypeVar
+
+import pandas as pd
+from pydantic import TypeAdapter
+
+from bench_lib.errors import InputError
+from bench_lib.findings import Finding
+from bench_lib.results import REQUEST_ROW, Cell, CellResult, ModelInfo, RunHeader, TelemetrySample
+from bench_lib.store.arrays import save_arrays
+from bench_lib.files import replacing, write_json
+from bench_lib.tensors import Array
+
+FORMAT = 1
+
+_CELLS = TypeAdapter(list[CellResult])
+_FINDINGS = TypeAdapter(list[Finding])
+_TELEMETRY_TYPES = {name: "float64" for name in TelemetrySample._fields} | {"throttle_reasons": "string"}
+
+T = TypeVar("T")
+
+
+class Run:
+    """Every change is on disk by the time its method returns."""
+
+    def __init__(
+        self,
+        folder: Path,
+        header: RunHeader,
+        cells: Sequence[CellResult] = (),
+        findings: Sequence[Finding] = (),
+    ) -> None:
+        self.folder = folder
+        self.header = header
+        self.cells = list(cells)
+        self.findings = list(findings)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        try:
+            fields = json.loads((folder / "run.json").read_bytes())
+            if fields["format"] > FORMAT:
+                raise InputError(
+                    f"{folder} has store format {fields['format']}, and this streambench reads up to {FORMAT}.",
+                    "Upgrade streambench.",
+                )
+            cells, findings = _read(_CELLS, folder / "cells.json"), _read(_FINDINGS, folder / "findings.json")
+            return cls(folder, RunHeader.model_validate(fields), cells, findings)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{folder} is damaged: {str(error).splitlines()[0]}", "Restore the folder, or delete it."
+            ) from error
+
+    def requests(self, cell: Cell) -> pd.DataFrame:
+        """One row a request: `round`, and the columns of `REQUEST_ROW`."""
+        return self._read_rounds("requests", cell, ["round", *(REQUEST_ROW.names or ())])
+
+    def telemetry(self, cell: Cell) -> pd.DataFrame:
+        """One row a reading: `round`, and the fields of `TelemetrySample`."""
+        return self._read_rounds("telemetry", cell, ["round", *TelemetrySample._fields])
+
+    def save_header(self, **changes: object) -> None:
+        self.header = self.header.replace(**changes)
+        write_json(self.folder / "run.json", self.header)
+
+    def save_model(self, model: ModelInfo) -> None:
+        self.save_header(models=(*(m for m in self.header.models if m.name != model.name), model))
+
+    def save_round(self, result: CellResult, requests: Array, telemetry: Sequence[TelemetrySample]) -> None:
+        """Save the cell's latest round, and then `result`, which sums up all its rounds."""
+        readings = pd.DataFrame(telemetry, columns=list(TelemetrySample._fields)).astype(_TELEMETRY_TYPES)
+        for table, frame in (("requests", pd.DataFrame(requests)), ("telemetry", readings)):
+            frame.insert(0, "round", result.rounds)
+            with replacing(self._round_path(table, result.cell, result.rounds)) as file:
+                frame.to_parquet(file, compression="zstd", index=False)
+        self.save_cell(result)
+
+    def save_cell(self, result: CellResult) -> None:
+        place = self._place(result.cell)
+        self.cells[place : place + 1] = [result]
+        write_json(self.folder / "cells.json", self.cells)
+
+    def save_findings(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            saved = f"evidence/{len(self.findings) + 1}" if finding.arrays else finding.saved
+            if saved and finding.arrays:
+                save_arrays(self.folder / saved, finding.arrays)
+            self.findings.append(finding.replace(arrays={}, saved=saved))
+        write_json(self.folder / "findings.json", self.findings)
+
+    def finish(self) -> None:
+        self.save_header(finished=datetime.now(UTC))
+
+    def _place(self, cell: Cell) -> int:
+        return next(
+            (place for place, result in enumerate(self.cells) if result.cell == cell), len(self.cells)
+        )
+
+    def _round_path(self, table: str, cell: Cell, number: int) -> Path:
+        # Numbers, because a model's name is the user's text and may be no valid file name.
+        return self.folder / table / f"{self._place(cell):04}-{number:03}.parquet"
+
+    def _read_rounds(self, table: str, cell: Cell, columns: list[str]) -> pd.DataFrame:
+        rounds = next((result.rounds for result in self.cells if result.cell == cell), 0)
+        paths = [self._round_path(table, cell, number) for number in range(1, rounds + 1)]
+        frames = [pd.read_parquet(path) for path in paths if path.exists()]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
+
+
+def _read(adapter: TypeAdapter[list[T]], path: Path) -> list[T]:
+    return adapter.validate_json(path.read_bytes()) if path.exists() else []

@@ -1,0 +1,1 @@
+"""What to measure: TOML and flags, turned into frozen records."""

@@ -1,0 +1,123 @@
+"""The frozen records that a suite file, or the flags of a command, come down to."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+
+from bench_lib.record import Record
+from bench_lib.results import Cell
+
+BATCH = "B"
+
+# Limits above any real use, so that a slip of the finger is refused before it allocates.
+MAX_BATCH = 65_536
+MAX_STREAMS = 64
+MAX_CELLS = 10_000
+
+RuntimeChoice = Literal["auto", "tensorrt", "onnxruntime"]
+ShapeTemplate = tuple[int | Literal["B"], ...]
+
+
+def _listed(value: Any) -> Any:
+    """Takes `8` and `"1,8"` as well as `[1, 8]`."""
+    if isinstance(value, str):
+        return [int(part) if part.strip().isdecimal() else part for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _parse_shape(value: Any) -> Any:
+    parts = re.split(r"\s*[xX×,]\s*", value.strip()) if isinstance(value, str) else value
+    if not isinstance(parts, list | tuple) or not all(re.fullmatch(r"[Bb]|\d+", str(part)) for part in parts):
+        raise ValueError('a shape is sizes joined by "x", with B for the batch, such as "Bx3x224x224"')
+    return tuple(BATCH if str(part) in "Bb" else int(part) for part in parts)
+
+
+def _beside_suite(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder / path.expanduser()
+
+
+Item = TypeVar("Item")
+Size = Annotated[int, Field(strict=True, ge=1)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+UserPath = Annotated[Path, AfterValidator(_beside_suite)]
+Distinct = AfterValidator(lambda sizes: tuple(sorted(set(sizes))))
+GridAxis = Annotated[tuple[Item, ...], Field(min_length=1), BeforeValidator(_listed), Distinct]
+
+
+class Section(Record):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class ValueRange(Section):
+    """Both ends are included."""
+
+    min: int | float
+    max: int | float
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+        return self
+
+
+class Detections(Section):
+    """Outputs that hold a set of records for each sample: any order, and anything past the count."""
+
+    outputs: tuple[str, ...] = Field(min_length=1)
+    count: str | None = None
+    """The output that counts the records, as NMS has it. Without one, each sample starts with its count."""
+    record_size: Size | None = None
+    """Elements in a record, where each sample starts with its count."""
+
+    @model_validator(mode="after")
+    def _is_one_layout(self) -> Self:
+        if (self.count is None) == (self.record_size is None):
+            raise ValueError("give either count (an output's name) or record_size")
+        return self
+
+
+class Options(Section):
+    """What the top of a suite can set for every model, and a model can set for itself."""
+
+    batch: GridAxis[Annotated[Size, Field(le=MAX_BATCH)]] = (1,)
+    streams: GridAxis[Annotated[Size, Field(le=MAX_STREAMS)]] = (1,)
+    duration_s: Seconds | None = None
+    timeout_s: Seconds = 300.0
+    cpu_threads: Annotated[Size, Field(le=1024)] = 1
+    transfers: bool = True
+    verify: bool = True
+
+
+class ModelSpec(Options):
+    name: str = Field(min_length=1)
+    source: str = Field(min_length=1)
+    shapes: dict[str, Annotated[ShapeTemplate, BeforeValidator(_parse_shape)]] = Field(default_factory=dict)
+    values: dict[str, bool | int | float | tuple[int | float | Literal["B"], ...] | ValueRange] = Field(
+        default_factory=dict
+    )
+    inputs: UserPath | None = None
+    plugins: tuple[UserPath, ...] = ()
+    detections: tuple[Detections, ...] = ()
+    waive: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+    """A reason for each kind of finding that must not fail the run."""
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [Cell(self.name, batch, streams) for batch in self.batch for streams in self.streams]
+
+
+class Suite(Section):
+    runtime: RuntimeChoice = "auto"
+    models: tuple[ModelSpec, ...]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for model in self.models for cell in model.cells]
+
+
+def format_shape(shape: tuple[int | str | None, ...]) -> str:
+    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"

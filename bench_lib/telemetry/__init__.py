@@ -1,0 +1,1 @@
+"""What the GPU and the host were doing while requests ran."""
