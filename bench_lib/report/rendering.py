@@ -1,0 +1,49 @@
+"""Templates to files. HTML is escaped unless a template says otherwise."""
+
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from bench_lib.files import replacing
+from bench_lib.report import wording
+from bench_lib.report.charts import model_charts
+
+PACKAGE = Path(__file__).parent
+
+
+def render(template: str, **context: object) -> str:
+    return _environment().get_template(template).render(context)
+
+
+def write_text(path: Path, text: str) -> Path:
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))
+    return path
+
+
+@cache
+def asset(name: str) -> str:
+    return str(get_plotlyjs()) if name == "plotly.js" else (PACKAGE / "assets" / name).read_text("utf-8")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PACKAGE / "templates"),
+        autoescape=jinja2.select_autoescape(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters |= {
+        "figure": wording.figure,
+        "percent": wording.percent,
+        "counted": wording.count,
+        "moment": wording.moment,
+        "plain": wording.plain,
+    }
+    environment.globals |= {"asset": asset, "model_charts": model_charts}
+    return environment
