@@ -1,11 +1,13 @@
 """The frozen records that a suite file, or the flags of a command, come down to."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
+from bench_lib.errors import InputError
 from bench_lib.record import Record
 from bench_lib.results import Cell
 
@@ -96,9 +98,9 @@ class ModelSpec(Options):
     name: str = Field(min_length=1)
     source: str = Field(min_length=1)
     shapes: dict[str, Annotated[ShapeTemplate, BeforeValidator(_parse_shape)]] = Field(default_factory=dict)
-    values: dict[str, bool | int | float | tuple[int | float | Literal["B"], ...] | ValueRange] = Field(
-        default_factory=dict
-    )
+    values: dict[str, int | float | tuple[int | float | Literal["B"], ...]] = Field(default_factory=dict)
+    """For each pinned input, one value for all its elements, or every element."""
+    ranges: dict[str, ValueRange] = Field(default_factory=dict)
     inputs: UserPath | None = None
     plugins: tuple[UserPath, ...] = ()
     detections: tuple[Detections, ...] = ()
@@ -121,3 +123,16 @@ class Suite(Section):
 
 def format_shape(shape: tuple[int | str | None, ...]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def is_file_source(source: str) -> bool:
+    return not source.startswith(("builtin:", "specimen:", "hf://", "https://", "http://"))
+
+
+def refuse_huge_grid(models: Iterable[ModelSpec]) -> None:
+    cells = sum(len(model.batch) * len(model.streams) for model in models)
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"the grid has {cells:,} cells, above the limit of {MAX_CELLS:,}.",
+            "List fewer batch sizes or stream counts, or split the suite.",
+        )

@@ -1,0 +1,145 @@
+"""Valid requests for a model, at any batch size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bench_lib.errors import InputError, UnsupportedBatchError
+from bench_lib.models.samples import Samples
+from bench_lib.models.shapes import batch_axes, settle_shapes
+from bench_lib.models.signature import InputSignature
+from bench_lib.models.values import convert, is_guessed, pinned_values, random_values
+from bench_lib.suite.problems import suggest
+from bench_lib.suite.spec import BATCH, ModelSpec, format_shape
+from bench_lib.tensors import Array, Arrays, Shape, size_bytes
+
+# Far above any real request. The pool and the lanes each hold several copies.
+MAX_REQUEST_BYTES = 4 << 30
+
+
+class Feed:
+    def __init__(self, signature: Sequence[InputSignature], spec: ModelSpec) -> None:
+        _check_names(signature, spec)
+        self.signature = tuple(signature)
+        self._spec = spec
+        self._samples = self._read_samples()
+        self._check_values()
+        settled = settle_shapes(signature, self._shapes_given())
+        self.templates = settled.templates
+        self.fixed_batch = settled.fixed_batch
+        self.notes = settled.notes + self._notes_on_guesses()
+        for batch in self.batches:
+            self._refuse_huge_request(batch)
+
+    @property
+    def batches(self) -> tuple[int, ...]:
+        """The grid's batch sizes or, where the model fixes the batch, that one."""
+        return self._spec.batch if self.fixed_batch is None else (self.fixed_batch,)
+
+    @property
+    def batch_axes(self) -> dict[str, int]:
+        return {name: template.index(BATCH) for name, template in self.templates.items() if BATCH in template}
+
+    def shapes(self, batch: int) -> dict[str, Shape]:
+        if self.fixed_batch not in (None, batch):
+            raise UnsupportedBatchError(
+                f"the batch size is fixed at {self.fixed_batch}.",
+                "Export the model with a dynamic batch axis, and put B there in --shape.",
+            )
+        return {
+            name: tuple(batch if size == BATCH else size for size in template)
+            for name, template in self.templates.items()
+        }
+
+    def shape_values(self, batch: int) -> dict[str, Array]:
+        """The inputs whose values decide shapes. They are the same in every request."""
+        shapes = self.shapes(batch)
+        return {
+            entry.name: self._shape_value(entry, shapes[entry.name], batch)
+            for entry in self.signature
+            if entry.role == "shape"
+        }
+
+    def make_inputs(self, batch: int, count: int) -> list[Arrays]:
+        return [self._request(number, batch) for number in range(count)]
+
+    def _request(self, number: int, batch: int) -> Arrays:
+        shapes = self.shapes(batch)
+        given = (self._samples.request(number, batch) if self._samples else {}) | self.shape_values(batch)
+        rng = np.random.default_rng([batch, number])
+        return {
+            entry.name: given[entry.name]
+            if entry.name in given
+            else self._make(entry, shapes[entry.name], batch, rng)
+            for entry in self.signature
+        }
+
+    def _make(self, entry: InputSignature, shape: Shape, batch: int, rng: np.random.Generator) -> Array:
+        if entry.name in self._spec.values:
+            return pinned_values(entry, shape, self._spec.values[entry.name], batch)
+        return random_values(
+            entry, shape, self.batch_axes.get(entry.name), self._spec.ranges.get(entry.name), rng
+        )
+
+    def _shape_value(self, entry: InputSignature, shape: Shape, batch: int) -> Array:
+        if entry.name in self._spec.values:
+            return pinned_values(entry, shape, self._spec.values[entry.name], batch)
+        if self._samples:
+            return self._samples.request(0, 1)[entry.name]
+        if entry.profile:
+            return pinned_values(entry, shape, entry.profile.opt, batch)
+        raise InputError(
+            f'the values of input "{entry.name}" decide the shapes of other tensors, so they cannot be random.',
+            f'Pin them in the suite, with "B" for the batch: values = {{ "{entry.name}" = [...] }}. '
+            "Or give real inputs with --inputs.",
+        )
+
+    def _read_samples(self) -> Samples | None:
+        if self._spec.inputs is None:
+            return None
+        pinned = self._spec.values.keys() | self._spec.ranges.keys()
+        wanted = [entry for entry in self.signature if entry.name not in pinned]
+        return Samples(self._spec.inputs, wanted, batch_axes(self.signature, self._spec.shapes))
+
+    def _shapes_given(self) -> dict[str, tuple[int | str, ...]]:
+        from_files = self._samples.shapes if self._samples else {}
+        for name, found in from_files.items():
+            asked = self._spec.shapes.get(name, found)
+            if len(asked) != len(found) or any(
+                b not in (a, BATCH) for a, b in zip(asked, found, strict=True)
+            ):
+                raise InputError(
+                    f'"{name}" is {format_shape(found)} in {self._spec.inputs}, not {format_shape(asked)}.',
+                    "Leave its shape out: the files decide it.",
+                )
+        return from_files | self._spec.shapes
+
+    def _check_values(self) -> None:
+        for entry in self.signature:
+            if bounds := self._spec.ranges.get(entry.name):
+                convert(entry, np.array([bounds.min, bounds.max]), "ranges")
+
+    def _notes_on_guesses(self) -> tuple[str, ...]:
+        chosen = self._spec.values.keys() | self._spec.ranges.keys()
+        return tuple(
+            f'the valid values of "{entry.name}" are unknown: using 0 and 1. Set them with `ranges` or --inputs.'
+            for entry in self.signature
+            if is_guessed(entry) and entry.name not in chosen and not self._samples
+        )
+
+    def _refuse_huge_request(self, batch: int) -> None:
+        shapes = self.shapes(batch)
+        total_bytes = sum(size_bytes(entry.dtype, shapes[entry.name]) for entry in self.signature)
+        if total_bytes > MAX_REQUEST_BYTES:
+            raise InputError(
+                f"at batch {batch} the inputs of one request take {total_bytes / 2**30:,.1f} GiB, "
+                f"above the limit of {MAX_REQUEST_BYTES >> 30} GiB.",
+                "Use a smaller batch or shape.",
+            )
+
+
+def _check_names(signature: Sequence[InputSignature], spec: ModelSpec) -> None:
+    names = [entry.name for entry in signature]
+    for name in (*spec.shapes, *spec.values, *spec.ranges):
+        if name not in names:
+            raise InputError(f'{spec.name} has no input "{name}".', suggest(name, names))

@@ -1,0 +1,85 @@
+"""From the MODEL that a user names to a local file of a known format."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from bench_lib.errors import InputError
+from bench_lib.models.builtin import builtin_path
+from bench_lib.models.graph import external_data, load_graph
+from bench_lib.models.hub import HubFile
+from bench_lib.models.sniff import find_plan, refuse_impostor
+from bench_lib.suite.spec import is_file_source
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    format: Literal["onnx", "engine"]
+    sha256: str
+    """Of the file, followed by its external data."""
+    plan_offset: int = 0
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """The JSON header that Ultralytics puts in front of a plan."""
+
+
+def find_model(source: str) -> ModelFile:
+    """The content decides the format, whatever the file is called."""
+    if source.startswith("builtin:"):
+        return _identify(builtin_path(source.removeprefix("builtin:")))
+    if source.startswith("specimen:"):
+        raise InputError(
+            f"{source} is a workload of hand-written kernels, with no model file.",
+            f"Try it with: streambench check {source}",
+        )
+    if is_file_source(source):
+        return _identify(Path(source).expanduser().absolute())
+    hub_file = HubFile.parse(source)
+    return _identify(hub_file.download(), hub_file)
+
+
+def _identify(path: Path, origin: HubFile | None = None) -> ModelFile:
+    if not path.is_file():
+        raise InputError(
+            f"{path} is a folder, not a model file." if path.is_dir() else f"there is no file at {path}.",
+            "MODEL is an ONNX or engine file, hf://owner/repo/file, builtin:NAME or specimen:NAME.",
+        )
+    try:
+        if plan := find_plan(path):
+            return ModelFile(path, "engine", _digest([path]), *plan)
+        refuse_impostor(path)
+        weights = [_find_weights(path, *entry, origin) for entry in external_data(load_graph(path)).items()]
+        return ModelFile(path, "onnx", _digest([path, *weights]))
+    except PermissionError as error:
+        raise InputError(
+            f"cannot read {error.filename}: {error.strerror}.", "Check its permissions."
+        ) from error
+
+
+def _find_weights(model: Path, location: str, size_bytes: int, origin: HubFile | None) -> Path:
+    path = model.parent / location
+    is_inside = not Path(location).is_absolute() and ".." not in Path(location).parts
+    # The hub's cache is made of links. Elsewhere a link may lead only to where the model itself lies.
+    if not is_inside or not (origin or path.resolve().is_relative_to(model.resolve().parent)):
+        raise InputError(
+            f'{model} keeps weights in "{location}", outside its own folder.',
+            "Save the model again with its external data beside it.",
+        )
+    if origin:
+        origin.beside(location).download()
+    if not path.is_file() or path.stat().st_size < size_bytes:
+        raise InputError(
+            f'{model} keeps its weights in "{location}", which is {"cut short" if path.exists() else "missing"}.',
+            f"Copy the whole of that file to {path}.",
+        )
+    return path
+
+
+def _digest(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()

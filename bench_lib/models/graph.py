@@ -1,0 +1,92 @@
+"""Read an ONNX file's structure, without its external weights."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.external_data_helper import uses_external_data
+
+from bench_lib.errors import InputError
+from bench_lib.models.roles import InputRoles
+from bench_lib.models.signature import Dimension, InputSignature
+from bench_lib.tensors import DType
+
+
+def load_graph(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output or not model.opset_import:
+        raise InputError(
+            f"{path} is neither a whole ONNX model nor a TensorRT engine. It may have been cut short.",
+            "Copy, download or export it again.",
+        )
+    return model
+
+
+def read_signature(path: Path) -> tuple[InputSignature, ...]:
+    """The inputs that a request must supply."""
+    model = load_graph(path)
+    for output in model.graph.output:
+        if output.HasField("type"):
+            element_type(output, "output")
+    # Old exporters list every weight as an input too.
+    weights = {tensor.name for tensor in model.graph.initializer}
+    roles = InputRoles(model)
+    return tuple(
+        roles.assign(InputSignature(value.name, element_type(value, "input"), dimensions(value)))
+        for value in model.graph.input
+        if value.name not in weights
+    )
+
+
+def element_type(value: onnx.ValueInfoProto, side: str) -> DType:
+    kind = (value.type.WhichOneof("value") or "").removesuffix("_type")
+    code = value.type.tensor_type.elem_type
+    if kind != "tensor" or code == onnx.TensorProto.STRING:
+        raise InputError(
+            f'{side} "{value.name}" is a {"string tensor" if kind == "tensor" else kind or "value of no type"}, '
+            "and engines take and give only numeric tensors.",
+            "Export the model without it: tokenise outside the graph, and switch off ZipMap.",
+        )
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code or onnx.TensorProto.FLOAT))
+
+
+def dimensions(value: onnx.ValueInfoProto) -> tuple[Dimension, ...]:
+    # Some exporters write an open size as -1, or name it "?".
+    return tuple(
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else dim.dim_param.strip("?") or None
+        for dim in value.type.tensor_type.shape.dim
+    )
+
+
+def external_data(model: onnx.ModelProto) -> dict[str, int]:
+    """The files that hold the model's weights, each with the least size that it must have."""
+    sizes: dict[str, int] = {}
+    for tensor in filter(uses_external_data, _tensors(model)):
+        entry = {item.key: item.value for item in tensor.external_data}
+        end = sum(int(entry[key]) for key in ("offset", "length") if entry.get(key, "").isdecimal())
+        location = entry.get("location", "")
+        sizes[location] = max(sizes.get(location, 0), end)
+    return dict(sorted(sizes.items()))
+
+
+def _tensors(owner: onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
+    if isinstance(owner, onnx.ModelProto):
+        yield from _tensors(owner.graph)
+        for function in owner.functions:
+            yield from _tensors(function)
+        return
+    if isinstance(owner, onnx.GraphProto):
+        yield from owner.initializer
+        for sparse in owner.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+    for attribute in (attribute for node in owner.node for attribute in node.attribute):
+        yield from (attribute.t, *attribute.tensors)
+        for graph in (attribute.g, *attribute.graphs):
+            yield from _tensors(graph)

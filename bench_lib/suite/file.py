@@ -1,0 +1,98 @@
+"""Read a suite file. docs/suite.md is its reference."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from bench_lib.errors import InputError
+from bench_lib.suite.problems import first_problem, suggest
+from bench_lib.suite.spec import ModelSpec, Options, RuntimeChoice, Suite, is_file_source, refuse_huge_grid
+from bench_lib.text import read_text
+
+MAX_SUITE_BYTES = 1 << 20
+_EXAMPLE = 'Add a table for each, such as:\n\n[models.detector]\nsource = "detector.onnx"'
+
+Parsed = TypeVar("Parsed", bound=BaseModel)
+
+
+class _TopLevel(Options):
+    runtime: RuntimeChoice = "auto"
+    models: dict[str, dict[str, Any]] = {}  # noqa: RUF012 - pydantic copies defaults.
+
+
+def load_suite(path: Path) -> Suite:
+    if not path.exists():
+        raise InputError(f"there is no suite at {path}.", "Name a suite file, or write one: streambench init")
+    text = read_text(path, limit_bytes=MAX_SUITE_BYTES)
+    tables = _parse_toml(path, text)
+    if not tables.get("models") or isinstance(tables["models"], list):
+        misspelt = next((f' It has "{key}" instead.' for key in tables if key.lower().startswith("mod")), "")
+        raise InputError(f"{path} has no [models.NAME] table.{misspelt * ('models' not in tables)}", _EXAMPLE)
+    top = _validate(_TopLevel, tables, (), path, text)
+    defaults = top.model_dump(include=set(Options.model_fields), exclude_unset=True)
+    models = [
+        _validate(ModelSpec, defaults | {"name": name} | table, ("models", name), path, text)
+        for name, table in top.models.items()
+    ]
+    if renamed := [name for name, model in zip(top.models, models, strict=True) if model.name != name]:
+        line = _line_of(text, ("models", renamed[0], "name"))
+        raise InputError(f"{path}:{line}: a model's name is that of its table.", 'Remove the key "name".')
+    refuse_huge_grid(models)
+    return Suite(runtime=top.runtime, models=tuple(_anchored(model, path) for model in models))
+
+
+def _parse_toml(path: Path, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        cure = (
+            "Text goes in straight quotes, and a Windows path in single ones: source = 'C:\\models\\a.onnx'"
+        )
+        raise InputError(f"{path} is not valid TOML: {error}.", cure) from error
+
+
+def _validate(
+    kind: type[Parsed], table: dict[str, Any], at: tuple[str, ...], path: Path, text: str
+) -> Parsed:
+    try:
+        return kind.model_validate(table, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        problem = first_problem(error)
+        keys = at + problem.keys
+        cure = "See docs/suite.md."
+        if problem.is_unknown_key:
+            cure = suggest(keys[-1], _known_keys(kind, problem.keys[:-1]))
+            keys, line = keys[:-1], _line_of(text, keys)
+        else:
+            line = _line_of(text, keys)
+        where = f"in {'.'.join(keys)}, " if keys else ""
+        raise InputError(f"{path}:{line}: {where}{problem.text}.", cure) from error
+
+
+def _known_keys(kind: Any, keys: tuple[str, ...]) -> list[str]:
+    """The fields of the section that `keys` lead to, through any tuples and dicts on the way."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        inner = next((key for key in keys if key in kind.model_fields), None)
+        if inner is None:
+            return [name for name in kind.model_fields if name != "name"]
+        return _known_keys(kind.model_fields[inner].annotation, keys[keys.index(inner) + 1 :])
+    return [name for argument in get_args(kind) for name in _known_keys(argument, keys)]
+
+
+def _line_of(text: str, keys: tuple[str, ...]) -> int:
+    """tomllib keeps no positions, so look for each key in turn, from where the one before it stands."""
+    code = re.sub(r"(?m)^\s*?#.*$", lambda comment: "\n" * comment[0].count("\n"), text)
+    position = 0
+    for key in keys:
+        if found := re.compile(rf"""(?<![\w-]){re.escape(key)}["']?\s*[=.\]]""").search(code, position):
+            position = found.start()
+    return code.count("\n", 0, position) + 1
+
+
+def _anchored(model: ModelSpec, suite_path: Path) -> ModelSpec:
+    if not is_file_source(model.source):
+        return model
+    return model.replace(source=str(suite_path.absolute().parent / Path(model.source).expanduser()))
