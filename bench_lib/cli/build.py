@@ -1,0 +1,52 @@
+"""`streambench build`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bench_lib.cli import flags
+from bench_lib.cli.output import print_json, print_warning, stderr, stdout
+
+
+def build(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="An ONNX file, `hf://owner/repo/file` or `builtin:NAME`.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The engine file to write.")],
+    batch: flags.Batch = None,
+    shape: flags.Shape = None,
+    inputs: flags.Inputs = None,
+    plugin: flags.Plugin = None,
+    json: flags.Json = False,
+) -> None:
+    """Build a TensorRT engine from an ONNX model.
+
+    The engine is tuned for each batch size given, and takes every one between them.
+    With the `rtx` extra this needs no GPU.
+
+    Example: `streambench build yolo.onnx -o yolo.engine --batch 1,16 --shape images:Bx3x640x640`
+    """
+    from rich.filesize import decimal
+
+    from bench_lib.jobs.build import build_engine
+    from bench_lib.suite.flags import spec_from_flags
+    from bench_lib.suite.spec import format_shape
+
+    spec = spec_from_flags(model, batch=batch, shape=shape, inputs=inputs, plugin=plugin)
+    with stderr.status("Building. A large model takes minutes."):
+        built = build_engine(spec, output)
+    for note in built.notes:
+        stderr.print(f"note: {note}")
+    for warning in built.warnings:
+        print_warning(f"TensorRT: {warning}")
+    if json:
+        print_json(built.model_dump())
+        return
+    stdout.print(
+        f"Built {output} ({decimal(built.size_bytes)}) with {built.flavour} {built.version} "
+        f"in {built.build_s:.1f} s, tuned for batch {', '.join(map(str, built.batches))}."
+    )
+    for name, allowed in built.profiles[0].items():
+        ends = dict.fromkeys(map(format_shape, (allowed.min, allowed.max)))
+        stdout.print(f"  {name}: {' to '.join(ends)}")

@@ -1,0 +1,89 @@
+"""Turn an ONNX model into an engine file."""
+
+import os
+import time
+from pathlib import Path
+
+from bench_lib.errors import InputError
+from bench_lib.files import replacing
+from bench_lib.models.feed import Feed
+from bench_lib.models.files import ModelFile, find_model
+from bench_lib.models.graph import external_data, load_graph, read_signature
+from bench_lib.record import Record
+from bench_lib.runtimes.tensorrt.builder import Recipe, build_plan
+from bench_lib.runtimes.tensorrt.library import flavour, load_tensorrt
+from bench_lib.runtimes.tensorrt.log import take_warnings
+from bench_lib.runtimes.tensorrt.profiles import Profile
+from bench_lib.suite.spec import ModelSpec
+
+
+class BuiltEngine(Record):
+    engine: Path
+    flavour: str
+    version: str
+    size_bytes: int
+    build_s: float
+    batches: tuple[int, ...]
+    profiles: tuple[Profile, ...]
+    notes: tuple[str, ...]
+    """The defaults that were chosen."""
+    warnings: tuple[str, ...]
+    """TensorRT's own."""
+
+
+def build_engine(spec: ModelSpec, output: Path) -> BuiltEngine:
+    file = find_model(spec.source)
+    if file.format != "onnx":
+        raise InputError(
+            f"{file.path} is already an engine.", "Give the ONNX file that it was built from, or use `run`."
+        )
+    _check_output(output, file, spec)
+    feed = Feed(read_signature(file.path), spec)
+    recipe = Recipe.of(file, spec, feed)
+    version = load_tensorrt().__version__
+    start_s = time.perf_counter()
+    plan = build_plan(recipe)
+    build_s = time.perf_counter() - start_s
+    with replacing(output) as stream:
+        stream.write(plan)
+    return BuiltEngine(
+        engine=output,
+        flavour=flavour(),
+        version=version,
+        size_bytes=len(plan),
+        build_s=build_s,
+        batches=feed.batches,
+        profiles=tuple(recipe.shapes),
+        notes=_batch_notes(spec, feed) + _shape_notes(feed),
+        warnings=tuple(take_warnings()),
+    )
+
+
+def _check_output(output: Path, file: ModelFile, spec: ModelSpec) -> None:
+    """Before the build, which can take many minutes."""
+    if output.exists() and not output.is_file():
+        raise InputError(f"{output} is not a plain file.", "Give -o a file name, such as model.engine.")
+    weights = [file.path.parent / location for location in external_data(load_graph(file.path))]
+    for source in (file.path, *weights, *spec.plugins):
+        if output.exists() and source.exists() and output.samefile(source):
+            raise InputError(
+                f"{output} is an input of this build.", "Give -o another name, such as model.engine."
+            )
+    folder = next(parent for parent in output.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write into {folder}.", "Give -o a path in a folder that you can write to.")
+
+
+def _batch_notes(spec: ModelSpec, feed: Feed) -> tuple[str, ...]:
+    if "batch" not in spec.model_fields_set:
+        return () if feed.fixed_batch else ("the batch is open: using 1. Set a range with --batch 1,16",)
+    if feed.batches == spec.batch:
+        return ()
+    if feed.fixed_batch not in spec.batch:
+        feed.shapes(spec.batch[0])  # Raises, with the reason.
+    return (f"the model fixes the batch size at {feed.fixed_batch}, so the engine takes no other.",)
+
+
+def _shape_notes(feed: Feed) -> tuple[str, ...]:
+    """The other notes are about the inputs' values, which a build does not use."""
+    return tuple(note for note in feed.notes if "--shape" in note)

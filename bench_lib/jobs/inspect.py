@@ -1,0 +1,115 @@
+"""What a model or engine file is. Needs neither TensorRT nor a GPU."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import onnx
+
+from bench_lib.models.files import ModelFile, find_model
+from bench_lib.models.graph import dimensions, external_data, load_graph
+from bench_lib.models.signature import Dimension
+from bench_lib.record import Record
+from bench_lib.runtimes.tensorrt.plan import read_head
+
+
+class Port(Record):
+    """An input or an output."""
+
+    name: str
+    dtype: str
+    shape: tuple[Dimension, ...] | None
+    """None where the model does not state one."""
+
+
+class FileFacts(Record):
+    format: Literal["onnx", "engine"]
+    path: Path
+    size_bytes: int
+    sha256: str
+    metadata: dict[str, Any]
+
+
+class OnnxFacts(FileFacts):
+    opset: int | None
+    """Of the standard operators."""
+    opsets: dict[str, int]
+    producer: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    operators: dict[str, int]
+    parameters: int
+    external_data: tuple[str, ...]
+
+
+class EngineFacts(FileFacts):
+    flavour: str
+    version: str | None
+
+
+def inspect_model(source: str) -> OnnxFacts | EngineFacts:
+    file = find_model(source)
+    common = {
+        "format": file.format,
+        "path": file.path,
+        "size_bytes": file.path.stat().st_size,
+        "sha256": file.sha256,
+    }
+    if file.format == "onnx":
+        return _onnx_facts(file, common)
+    head = read_head(file)
+    return EngineFacts(**common, metadata=dict(file.metadata), flavour=head.flavour, version=head.version)
+
+
+def _onnx_facts(file: ModelFile, common: dict[str, Any]) -> OnnxFacts:
+    model = load_graph(file.path)
+    graphs = list(_graphs(model.graph))
+    weights = {tensor.name for tensor in model.graph.initializer}
+    opsets = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
+    operators = Counter(
+        node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+        for graph in graphs
+        for node in graph.node
+    )
+    return OnnxFacts(
+        **common,
+        metadata={entry.key: entry.value for entry in model.metadata_props},
+        opset=opsets.get("ai.onnx"),
+        opsets=opsets,
+        producer=f"{model.producer_name} {model.producer_version}".strip(),
+        inputs=_ports(value for value in model.graph.input if value.name not in weights),
+        outputs=_ports(model.graph.output),
+        operators=dict(operators.most_common()),
+        parameters=sum(math.prod(tensor.dims) for graph in graphs for tensor in graph.initializer),
+        external_data=tuple(external_data(model)),
+    )
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and the bodies of its branches and loops."""
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("g"):
+            yield from _graphs(attribute.g)
+
+
+def _ports(values: Iterable[onnx.ValueInfoProto]) -> tuple[Port, ...]:
+    return tuple(
+        Port(
+            name=value.name,
+            dtype=_type_name(value.type),
+            shape=dimensions(value) if value.type.tensor_type.HasField("shape") else None,
+        )
+        for value in values
+    )
+
+
+def _type_name(kind: onnx.TypeProto) -> str:
+    code = kind.tensor_type.elem_type
+    if code == onnx.TensorProto.STRING:
+        return "string"
+    if code in onnx.helper.get_all_tensor_dtypes():
+        return onnx.helper.tensor_dtype_to_np_dtype(code).name
+    return (kind.WhichOneof("value") or "unknown").removesuffix("_type")

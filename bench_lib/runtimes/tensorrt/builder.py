@@ -1,0 +1,125 @@
+"""Build a plan from an ONNX file."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic_core import to_json
+
+from bench_lib.devices.protocol import DeviceInfo
+from bench_lib.errors import InputError, StreambenchError
+from bench_lib.models.feed import Feed
+from bench_lib.models.files import ModelFile
+from bench_lib.runtimes.tensorrt.caches import timing_cache
+from bench_lib.runtimes.tensorrt.library import is_rtx, load_tensorrt, versions
+from bench_lib.runtimes.tensorrt.log import refusal
+from bench_lib.runtimes.tensorrt.parser import parsed
+from bench_lib.runtimes.tensorrt.plugins import load_plugins
+from bench_lib.runtimes.tensorrt.profiles import Profile, covering
+from bench_lib.suite.spec import ModelSpec
+
+# Raise it with any change here that gives another engine for the same recipe, so that caches miss.
+BUILD_METHOD = 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that an engine depends on, besides TensorRT itself."""
+
+    file: ModelFile
+    shapes: Sequence[Profile]
+    values: Sequence[Profile]
+    """Of the shape tensors, profile by profile."""
+    plugins: Sequence[Path]
+    gpu: DeviceInfo | None
+    """None leaves the target to TensorRT: the current GPU or, for RTX, every GPU since Ampere."""
+
+    @classmethod
+    def of(cls, file: ModelFile, spec: ModelSpec, feed: Feed, gpu: DeviceInfo | None = None) -> Self:
+        shapes = {batch: feed.shapes(batch) for batch in feed.batches}
+        values = {
+            batch: {name: tuple(map(int, array.flat)) for name, array in feed.shape_values(batch).items()}
+            for batch in feed.batches
+        }
+        return cls(file, covering(shapes), covering(values), spec.plugins, gpu)
+
+    def key(self) -> str:
+        plugins = [_file_digest(path) for path in self.plugins]
+        return _digest(BUILD_METHOD, self.target_key(), self.file.sha256, self.shapes, self.values, plugins)
+
+    def target_key(self) -> str:
+        """Of what kernel timings depend on."""
+        return _digest(versions(), self.gpu and (self.gpu.name, self.gpu.compute_capability))
+
+
+def build_plan(recipe: Recipe) -> bytes:
+    load_plugins(recipe.plugins)
+    with parsed(recipe.file.path) as (builder, network):
+        config = _configure(builder, recipe)
+        inputs = [network.get_input(index) for index in range(network.num_inputs)]
+        for shapes, values in zip(recipe.shapes, recipe.values, strict=True):
+            _add_profile(builder, config, inputs, shapes, values)
+        with timing_cache(config, recipe.target_key()):
+            plan = builder.build_serialized_network(network, config)
+            if plan is None:
+                raise _build_error(recipe.file.path)
+    return bytes(plan)
+
+
+def _configure(builder: Any, recipe: Recipe) -> Any:
+    trt = load_tensorrt()
+    config = builder.create_builder_config()
+    if config is None:
+        raise refusal("create a builder configuration")
+    if recipe.plugins:  # Lets a plugin write over its input, if it asks to.
+        config.set_preview_feature(trt.PreviewFeature.ALIASED_PLUGIN_IO_10_03, True)
+    if is_rtx() and recipe.gpu:
+        config.num_compute_capabilities = 1
+        if not config.set_compute_capability(trt.ComputeCapability.CURRENT, 0):
+            raise refusal(f"target the {recipe.gpu.name}")
+    return config
+
+
+def _add_profile(builder: Any, config: Any, inputs: Sequence[Any], shapes: Profile, values: Profile) -> None:
+    profile = builder.create_optimization_profile()
+    if profile is None:
+        raise refusal("create an optimisation profile")
+    for tensor in inputs:
+        name = tensor.name
+        if tensor.is_shape_tensor and name not in values:
+            raise InputError(
+                f'TensorRT takes the values of input "{name}" as a shape, so they cannot vary.',
+                f'Pin them in the suite, with "B" for the batch: values = {{ "{name}" = [...] }}',
+            )
+        try:
+            if tensor.is_shape_tensor:
+                profile.set_shape_input(name, values[name].min, values[name].opt, values[name].max)
+            if -1 in tuple(tensor.shape):
+                profile.set_shape(name, shapes[name].min, shapes[name].opt, shapes[name].max)
+        except RuntimeError as error:
+            raise refusal(f'take the range of input "{name}"') from error
+    if config.add_optimization_profile(profile) < 0:
+        raise refusal("add an optimisation profile")
+
+
+def _build_error(path: Path) -> StreambenchError:
+    error = refusal(
+        f"build {path.name}", "Export the model without what is named above, or try another release."
+    )
+    if "Shape Error" not in error.cause:
+        return error
+    return InputError(
+        error.cause,
+        "The model cannot take these shapes. If a Reshape fixes the batch size, give --batch only that.",
+    )
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(to_json(parts)).hexdigest()[:32]

@@ -1,0 +1,121 @@
+"""An execution context, bound once to its memory so that a request costs one call."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from functools import cache
+from typing import Any
+
+from bench_lib.devices.protocol import ALIGNMENT_BYTES, Device, PinnedBuffer, Span, Stream
+from bench_lib.runtimes.protocol import Bindings, Context, Layout
+from bench_lib.runtimes.tensorrt.library import load_tensorrt
+from bench_lib.runtimes.tensorrt.log import refusal
+from bench_lib.tensors import Arrays, Shape, pack
+
+
+class TensorRTContext(Context):
+    """Enqueue it once before capturing it: TensorRT finishes setting up on the first call."""
+
+    def __init__(self, device: Device, native: Any) -> None:
+        self.native = native
+        self._device = device
+        self._cleanup = ExitStack()
+        self._aux_streams: list[int] = []
+        self._host_outputs: list[tuple[Span, PinnedBuffer]] = []
+        self._shapes: dict[str, Shape] = {}
+
+    def set_inputs(self, profile: int, shapes: Mapping[str, Shape], host_inputs: Arrays) -> None:
+        self._set_profile(profile)
+        for name, shape in shapes.items():
+            if not self.native.set_input_shape(name, shape):
+                raise refusal(f'give input "{name}" the shape {shape}')
+        for name, values in host_inputs.items():
+            data = pack(values)
+            self._bind_to_host(name, data.size).array[: data.size] = data
+        try:
+            unspecified = self.native.infer_shapes()
+        except RuntimeError as error:
+            raise refusal("work out the shapes", "Check that the inputs' shapes suit each other.") from error
+        if unspecified:
+            raise refusal(f"work out the shapes without {', '.join(unspecified)}")
+
+    def bind(self, layout: Layout, bindings: Bindings, host_outputs: frozenset[str]) -> None:
+        addresses: dict[str, int] = {}
+        for tensor in (*layout.inputs, *layout.outputs):
+            name = tensor.name
+            if name in host_outputs:
+                buffer = self._bind_to_host(name, tensor.size_bytes)
+                if tensor.size_bytes:
+                    self._host_outputs.append((bindings.tensors[name], buffer))
+                continue
+            alias = layout.aliases.get(name)
+            addresses[name] = addresses[alias] if alias else self._address_of(bindings.tensors[name])
+            self._set_address(name, addresses[name])
+            if tensor.capacity_bytes is not None:
+                allocator = _output_allocator_class()(tensor.capacity_bytes, self._shapes)
+                if not self.native.set_output_allocator(name, allocator):
+                    raise refusal(f'track the size of output "{name}"')
+        self.native.set_device_memory(bindings.scratch.address, bindings.scratch.size_bytes)
+
+    def open_aux_streams(self, count: int) -> None:
+        """Ours are non-blocking, so the legacy stream cannot order them and hide a fault."""
+        streams = [self._cleanup.enter_context(closing(self._device.create_stream())) for _ in range(count)]
+        self._aux_streams = [stream.handle for stream in streams]
+
+    def enqueue(self, stream: Stream) -> None:
+        if self._aux_streams:
+            self.native.set_aux_streams(self._aux_streams)  # Promised for the next enqueue only.
+        if not self.native.execute_async_v3(stream.handle):
+            raise refusal("enqueue a request")
+        for span, buffer in self._host_outputs:
+            stream.upload(span, buffer)  # So that the lane finds it where it finds every other output.
+
+    def output_shapes(self) -> Mapping[str, Shape]:
+        return dict(self._shapes)
+
+    def close(self) -> None:
+        self.native = None  # Destroys it, before the memory and the streams that it points to.
+        self._cleanup.close()
+
+    def _set_profile(self, profile: int) -> None:
+        with closing(self._device.create_stream()) as stream:
+            try:
+                self.native.set_optimization_profile_async(profile, stream.handle)
+            except RuntimeError as error:
+                raise refusal(f"switch to profile {profile}") from error
+            stream.synchronize()  # The switch may queue copies, and after this any stream may enqueue.
+
+    def _address_of(self, span: Span) -> int:
+        if span.size_bytes:
+            return span.address
+        # An empty tensor still needs an address of its own.
+        return self._cleanup.enter_context(closing(self._device.allocate(ALIGNMENT_BYTES))).span.address
+
+    def _bind_to_host(self, name: str, size_bytes: int) -> PinnedBuffer:
+        buffer = self._cleanup.enter_context(closing(self._device.allocate_pinned(max(size_bytes, 1))))
+        self._set_address(name, buffer.array.ctypes.data)
+        return buffer
+
+    def _set_address(self, name: str, address: int) -> None:
+        if not self.native.set_tensor_address(name, address):
+            raise refusal(f'bind "{name}" to its memory')
+
+
+@cache
+def _output_allocator_class() -> Any:
+    class OutputAllocator(load_tensorrt().IOutputAllocator):  # type: ignore[misc]
+        """Keeps an output in the memory that it was bound to, and notes the shape of each answer."""
+
+        def __init__(self, capacity_bytes: int, shapes: dict[str, Shape]) -> None:
+            super().__init__()
+            self._capacity_bytes = capacity_bytes
+            self._shapes = shapes
+
+        def reallocate_output_async(
+            self, tensor_name: str, memory: int, size: int, alignment: int, stream: int
+        ) -> int:
+            return memory if size <= self._capacity_bytes else 0  # Null fails the enqueue.
+
+        def notify_shape(self, tensor_name: str, shape: Any) -> None:
+            self._shapes[tensor_name] = tuple(shape)
+
+    return OutputAllocator

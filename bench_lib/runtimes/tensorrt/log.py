@@ -1,0 +1,56 @@
+"""TensorRT returns False or None, and tells only its logger why. This keeps what it said for our errors."""
+
+import re
+from collections import deque
+from functools import cache
+from typing import Any
+
+from bench_lib.errors import EngineError
+from bench_lib.runtimes.tensorrt.library import load_tensorrt
+
+# A failed build can log an error for every tactic. The last ones say why it gave up.
+_errors: deque[str] = deque(maxlen=8)
+_warnings: deque[str] = deque(maxlen=32)
+
+# Places in NVIDIA's closed source, and notes that hold for every model with an int64 tensor.
+_SOURCE_PLACE = re.compile(r"\[\w+\.\w+::[^\]]*::\d+\] | ?In \S+ at /\S+:\d+|^\w+\.cpp:\d+: ")
+_ROUTINE = re.compile(r"has Int64 binding|::catchCudaError::")
+
+
+@cache
+def logger() -> Any:
+    """The one logger of the process: TensorRT keeps the first that it is given, and ignores the rest."""
+    trt = load_tensorrt()
+    warning = int(trt.ILogger.Severity.WARNING)
+
+    class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= warning:
+                (_warnings if int(severity) == warning else _errors).append(message)
+
+    return Logger()
+
+
+def tidy(message: str) -> str:
+    lines = (_SOURCE_PLACE.sub("", line) for line in message.splitlines() if not _ROUTINE.search(line))
+    return " ".join(lines).strip()
+
+
+def take_errors() -> list[str]:
+    return _take(_errors)
+
+
+def take_warnings() -> list[str]:
+    return _take(_warnings)
+
+
+def refusal(action: str, cure: str = "") -> EngineError:
+    """The error for a call that has just failed, in TensorRT's own words."""
+    reasons = take_errors() or ["It gave no reason."]
+    return EngineError("\n  ".join([f"TensorRT could not {action}:", *reasons]), cure)
+
+
+def _take(messages: deque[str]) -> list[str]:
+    taken = list(messages)  # One step under the GIL, since other lanes may be logging.
+    messages.clear()
+    return [message for message in dict.fromkeys(map(tidy, taken)) if message]
