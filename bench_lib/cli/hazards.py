@@ -1,0 +1,104 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.text import Text
+
+from bench_lib.cli import flags
+from bench_lib.cli.output import print_json, print_warning, stdout
+from bench_lib.errors import ExitStatus
+
+if TYPE_CHECKING:
+    from bench_lib.ordering.explain import Explanation
+    from bench_lib.ordering.hazards import Audit
+
+# What fits a few screens. The JSON has them all.
+MAX_SHOWN_HAZARDS = 20
+MAX_SHOWN_BUFFERS = 4
+
+
+def hazards(
+    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="JSON Lines, one operation a line.")],
+    json: flags.Json = False,
+) -> None:
+    """Find the accesses in a trace that nothing orders. Needs no GPU.
+
+    Example: `streambench hazards infer.jsonl`
+    """
+    from bench_lib.ordering.hazards import audit
+    from bench_lib.ordering.operations import read_trace
+
+    result = audit(read_trace(trace))
+    if not result.stream_accesses:
+        print_warning(f'no work in {trace} has "reads" or "writes", so there was nothing to check.')
+    if json:
+        print_json(audit_as_json(result))
+    elif result.stream_accesses:
+        print_audit(result)
+    raise typer.Exit(ExitStatus.FOUND_FAULT if result.hazards else ExitStatus.OK)
+
+
+def audit_as_json(result: "Audit") -> dict[str, Any]:
+    from bench_lib.ordering.explain import explain, source_of
+
+    explanations = explain(result.hazards)
+    entries: list[dict[str, Any]] = [
+        {
+            "first": hazard.first.line,
+            "second": hazard.second.line,
+            "buffer": hazard.buffer,
+            "kind": hazard.kind,
+            "offset": (overlap := hazard.overlap).start,
+            "bytes": overlap.stop - overlap.start,
+            "first_source": source_of(hazard.first.operation),
+            "second_source": source_of(hazard.second.operation),
+            "explanation": index,
+        }
+        for index, explanation in enumerate(explanations)
+        for hazard in explanation.repeats
+    ]
+    return {
+        "hazards": sorted(entries, key=lambda entry: entry["second"]),
+        "explanations": [
+            {"first": e.first, "second": e.second, "cause": e.cause, "cure": e.cure, "count": len(e.repeats)}
+            for e in explanations
+        ],
+        "operations": result.operations,
+    }
+
+
+def print_audit(result: "Audit") -> None:
+    from bench_lib.ordering.explain import explain
+
+    explanations = explain(result.hazards)
+    for explanation in explanations[:MAX_SHOWN_HAZARDS]:
+        _print_explanation(explanation)
+    summary = f"{counted(len(result.hazards), 'hazard')} in {counted(result.operations, 'operation')}"
+    if len(explanations) < len(result.hazards):
+        summary += f", {len(explanations):,} without the repeats"
+    if len(explanations) > MAX_SHOWN_HAZARDS:
+        summary += f". The first {MAX_SHOWN_HAZARDS} are shown, and --json lists them all"
+    stdout.print(f"{summary}.")
+
+
+def _print_explanation(explanation: "Explanation") -> None:
+    hazard, buffers = explanation.repeats[0], explanation.buffers
+    title = f' on "{hazard.buffer}", bytes {hazard.overlap.start} to {hazard.overlap.stop - 1}'
+    if len(explanation.repeats) > 1:
+        title += f" ({len(explanation.repeats):,} times)"
+    lines = [explanation.first, explanation.second, explanation.cause, f"Cure: {explanation.cure}"]
+    if len(buffers) > 1:
+        others = ", ".join(f'"{buffer}"' for buffer in buffers[1:MAX_SHOWN_BUFFERS])
+        unnamed = len(buffers) - MAX_SHOWN_BUFFERS
+        lines.insert(2, f"Likewise on {others}{f' and {unnamed:,} more' if unnamed > 0 else ''}.")
+    stdout.print(Text.assemble((hazard.kind, "bold red"), printable(title)))
+    stdout.print("".join(f"  {printable(line)}\n" for line in lines))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{f'{count:,}' if count else 'no'} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name in the user's file cannot drive the terminal."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

@@ -1,0 +1,109 @@
+"""Say in CUDA's terms what a hazard is and what cures it, once for all the repeats of a loop."""
+
+import re
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from bench_lib.ordering.footprint import Touch
+from bench_lib.ordering.hazards import Hazard
+from bench_lib.ordering.operations import LEGACY, HostAccess, Work
+
+# The tracer's names for a context's scratch memory and for a free. They have cures of their own.
+WORKSPACE_PREFIX = "workspace of "
+FREE_LABEL = "free"
+
+_CONSEQUENCES = {
+    "read-after-write": "The read may see the old bytes.",
+    "write-after-read": "The earlier read may see the new bytes.",
+    "write-after-write": "Either write may land last.",
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    repeats: list[Hazard]
+    """The texts describe the first of these."""
+    first: str
+    second: str
+    cause: str
+    cure: str
+
+    @property
+    def buffers(self) -> list[str]:
+        return list(dict.fromkeys(hazard.buffer for hazard in self.repeats))
+
+
+def explain(hazards: Iterable[Hazard]) -> list[Explanation]:
+    groups: dict[Hashable, list[Hazard]] = {}
+    for hazard in hazards:
+        sites = _site(hazard.first.operation), _site(hazard.second.operation)
+        groups.setdefault((sites, hazard.kind, _without_numbers(hazard.buffer)), []).append(hazard)
+    return [
+        Explanation(repeats, _action(repeats[0].first), _action(repeats[0].second), *_diagnose(repeats[0]))
+        for repeats in groups.values()
+    ]
+
+
+def source_of(operation: Work | HostAccess) -> str | None:
+    return operation.source if isinstance(operation.source, str) and operation.source else None
+
+
+def _site(operation: Work | HostAccess) -> Hashable:
+    """What stays the same from one turn of a loop to the next."""
+    label = _without_numbers(operation.label) if isinstance(operation.label, str) else None
+    stream = operation.stream if isinstance(operation, Work) else None
+    if source := source_of(operation):
+        return label, source, stream == LEGACY
+    return label, stream
+
+
+@lru_cache(maxsize=4096)
+def _without_numbers(name: str) -> str:
+    return re.sub(r"0x[0-9a-fA-F]+|\d+", "", name)
+
+
+def _action(touch: Touch) -> str:
+    operation = touch.operation
+    label = operation.label if isinstance(operation.label, str) else ""
+    if isinstance(operation, Work):
+        actor = f"{label or 'work'} on {_stream(operation.stream)}"
+    else:
+        actor = f"{label} on the host" if label else "the host"
+    return f"{_place(touch)}: {actor} {'writes' if touch.writes else 'reads'} it"
+
+
+def _diagnose(hazard: Hazard) -> tuple[str, str]:
+    first, second = hazard.first.operation, hazard.second.operation
+    assert isinstance(first, Work), "the host's accesses come before all later ones"
+    here, there, producer = _place(hazard.first), _place(hazard.second), _stream(first.stream)
+    consequence = _CONSEQUENCES[hazard.kind]
+    if second.label == FREE_LABEL:
+        consequence = "The memory may be handed out again while it is in use."
+    if isinstance(second, HostAccess):
+        return (
+            f"The host has not waited for that work. {consequence}",
+            f"Synchronise {producer}, or an event recorded on it after {here}, before {there}.",
+        )
+    consumer = _stream(second.stream)
+    link = f"ecord an event on {producer} after {here}, and make {consumer} wait for it before {there}."
+    if hazard.buffer.startswith(WORKSPACE_PREFIX):
+        return (
+            "Each enqueue writes its context's workspace, and nothing orders these two.",
+            f"Give each stream an execution context of its own. Or r{link}",
+        )
+    if LEGACY in (first.stream, second.stream):
+        stray, own = (here, consumer) if first.stream == LEGACY else (there, producer)
+        return (
+            f"The legacy stream has no order with {own}, which is non-blocking. {consequence}",
+            f"Put {stray} on {own}: use the async form of the call, and pass it that stream. Or r{link}",
+        )
+    return f"Nothing makes {consumer} wait for that work. {consequence}", f"R{link}"
+
+
+def _place(touch: Touch) -> str:
+    return source_of(touch.operation) or f"line {touch.line}"
+
+
+def _stream(name: str) -> str:
+    return "the legacy stream" if name == LEGACY else f'stream "{name}"'

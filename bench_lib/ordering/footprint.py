@@ -1,0 +1,94 @@
+"""For each byte of one buffer, the last access of one stream to it."""
+
+from bisect import bisect_left, bisect_right
+from typing import NamedTuple
+
+from bench_lib.ordering.operations import HostAccess, Work
+
+# A buffer may be cut into a million pieces. In pages, no insertion or search has to pass over them all.
+MAX_PAGE_PIECES = 256
+
+
+class Touch(NamedTuple):
+    """One access of one operation. Later ones compare greater."""
+
+    line: int
+    start: int
+    end: int
+    writes: bool
+    operation: Work | HostAccess
+
+
+_UNTOUCHED = Touch(0, 0, 0, False, HostAccess())
+
+
+class Footprint:
+    __slots__ = ("_pieces", "end", "newest", "start")
+
+    def __init__(self, touch: Touch) -> None:
+        self.newest = touch
+        self.start, self.end = touch.start, touch.end
+        self._pieces: _Pieces | None = None  # Most accesses cover all the earlier ones, and then need none.
+
+    def add(self, touch: Touch) -> None:
+        if touch.start <= self.start and self.end <= touch.end:
+            self._pieces = None
+            self.start, self.end = touch.start, touch.end
+        else:
+            if self._pieces is None:
+                self._pieces = _Pieces()
+                self._pieces.overwrite(self.newest)
+            self._pieces.overwrite(touch)
+            self.start, self.end = min(self.start, touch.start), max(self.end, touch.end)
+        self.newest = touch
+
+    def newest_within(self, start: int, end: int) -> Touch:
+        """Its line is 0 if none of these bytes was touched."""
+        if start < self.newest.end and self.newest.start < end:
+            return self.newest
+        if self._pieces is None or end <= self.start or self.end <= start:
+            return _UNTOUCHED
+        return self._pieces.newest_within(start, end)
+
+
+class _Pieces:
+    """A step function from offset to touch: each piece runs from its start to the next one's."""
+
+    def __init__(self) -> None:
+        self._starts = [[0]]
+        self._touches = [[_UNTOUCHED]]
+        self._page_starts = [0]
+        self._page_newest = [_UNTOUCHED]
+
+    def overwrite(self, touch: Touch) -> None:
+        first = bisect_right(self._page_starts, touch.start) - 1
+        last = bisect_right(self._page_starts, touch.end) - 1
+        starts, touches = self._starts[first], self._touches[first]
+        low, high = bisect_left(starts, touch.start), bisect_right(self._starts[last], touch.end)
+        resumed = self._touches[last][high - 1]
+        if first != last:
+            starts[low:], touches[low:] = self._starts[last][high:], self._touches[last][high:]
+            high = low
+            for column in (self._starts, self._touches, self._page_starts, self._page_newest):
+                del column[first + 1 : last + 1]
+        starts[low:high], touches[low:high] = (touch.start, touch.end), (touch, resumed)
+        self._page_newest[first] = touch
+        if len(starts) > MAX_PAGE_PIECES:
+            self._split(first)
+
+    def newest_within(self, start: int, end: int) -> Touch:
+        first, last = bisect_right(self._page_starts, start) - 1, bisect_left(self._page_starts, end) - 1
+        low, high = bisect_right(self._starts[first], start) - 1, bisect_left(self._starts[last], end)
+        if first == last:
+            return max(self._touches[first][low:high])
+        return max(
+            *self._touches[first][low:], *self._page_newest[first + 1 : last], *self._touches[last][:high]
+        )
+
+    def _split(self, page: int) -> None:
+        starts, touches = self._starts[page], self._touches[page]
+        half = len(starts) // 2
+        self._starts[page : page + 1] = starts[:half], starts[half:]
+        self._touches[page : page + 1] = touches[:half], touches[half:]
+        self._page_newest[page : page + 1] = max(touches[:half]), max(touches[half:])
+        self._page_starts.insert(page + 1, starts[half])

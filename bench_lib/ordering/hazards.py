@@ -1,0 +1,146 @@
+"""Find accesses to the same bytes, at least one a write, with no order between them.
+
+Each stream keeps its own footprints, so a write never hides another stream's earlier one that it raced with.
+The host's accesses leave none: they come before everything that is submitted later.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from bench_lib.ordering.clocks import Clock, Clocks, Stream
+from bench_lib.ordering.footprint import Footprint, Touch
+from bench_lib.ordering.operations import (
+    HostAccess,
+    NewStream,
+    Operation,
+    RecordEvent,
+    SyncDevice,
+    SyncEvent,
+    SyncStream,
+    WaitEvent,
+    Work,
+)
+
+_Footprints = defaultdict[str, dict[Stream, Footprint]]
+"""By buffer, and then by stream, with the stream that came last at the end."""
+
+
+class Hazard(NamedTuple):
+    first: Touch
+    second: Touch
+    buffer: str
+
+    @property
+    def kind(self) -> Literal["read-after-write", "write-after-read", "write-after-write"]:
+        if not self.second.writes:
+            return "read-after-write"
+        return "write-after-write" if self.first.writes else "write-after-read"
+
+    @property
+    def overlap(self) -> range:
+        return range(max(self.first.start, self.second.start), min(self.first.end, self.second.end))
+
+
+@dataclass
+class Audit:
+    hazards: list[Hazard] = field(default_factory=list)
+    """For each operation and each buffer on which it has any, the one with the nearest earlier operation."""
+    operations: int = 0
+    stream_accesses: int = 0
+    """How many of the operations are work that reads or writes something."""
+
+
+def audit(trace: Iterable[tuple[int, Operation]]) -> Audit:
+    """The lines must rise from 1, and each stream must be declared before its use."""
+    result, clocks = Audit(), Clocks()
+    memory = _Memory(clocks)
+    for line, operation in trace:
+        result.operations += 1
+        match operation:
+            case Work():
+                result.hazards += memory.access(line, operation, clocks.submit(operation.stream, line))
+                result.stream_accesses += bool(operation.reads or operation.writes)
+            case RecordEvent():
+                clocks.record(operation.stream, operation.event, line)
+            case WaitEvent():
+                clocks.wait(operation.stream, operation.event, line)
+            case HostAccess():
+                result.hazards += memory.access(line, operation, None)
+            case SyncEvent():
+                clocks.synchronize_event(operation.event)
+            case SyncStream():
+                clocks.synchronize_stream(operation.stream, line)
+            case SyncDevice():
+                clocks.synchronize_device(line)
+                memory = _Memory(clocks)
+            case NewStream():
+                clocks.add_stream(operation.id, blocking=operation.blocking)
+    return result
+
+
+class _Memory:
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks = clocks
+        self._read: _Footprints = defaultdict(dict)
+        self._written: _Footprints = defaultdict(dict)
+
+    def access(self, line: int, operation: Work | HostAccess, stream: Stream | None) -> Iterable[Hazard]:
+        found: dict[str, Hazard] = {}
+        for writes, accesses, own, rivals in (
+            (True, operation.writes, self._written, (self._written, self._read)),
+            (False, operation.reads, self._read, (self._written,)),
+        ):
+            for buffer, offset, size_bytes in accesses:
+                if not size_bytes:
+                    continue
+                touch = Touch(line, offset, offset + size_bytes, writes, operation)
+                for rival in rivals:
+                    if footprints := rival.get(buffer):
+                        after_line = found[buffer].first.line if buffer in found else 0
+                        if first := self._nearest_unordered(footprints, touch, stream, after_line):
+                            found[buffer] = Hazard(first, touch, buffer)
+                if stream:
+                    _leave(own[buffer], stream, touch)
+        return found.values()
+
+    def _nearest_unordered(
+        self, footprints: dict[Stream, Footprint], touch: Touch, stream: Stream | None, after_line: int
+    ) -> Touch | None:
+        """Also forgets the footprints that can no longer be anyone's nearest hazard."""
+        nearest, spent = None, []
+        waited: Clock = stream.waited if stream else {}
+        for other, footprint in reversed(footprints.items()):
+            if other is stream:
+                continue
+            if footprint.newest.line <= after_line:
+                break
+            finished_line = self._clocks.finished_line(other, waited)
+            if footprint.newest.line > finished_line:
+                candidate = footprint.newest_within(touch.start, touch.end)
+                if candidate.line > finished_line and candidate.line > after_line:
+                    nearest, after_line = candidate, candidate.line
+            elif _supersedes(touch, footprint) or footprint.newest.line <= self._clocks.finished_line(
+                other, {}
+            ):
+                spent.append(other)
+        for other in spent:
+            del footprints[other]
+        return nearest
+
+
+def _supersedes(ordered_after: Touch, footprint: Footprint) -> bool:
+    """Whether all that would race with the footprint must race with this later touch too."""
+    return (
+        ordered_after.writes and ordered_after.start <= footprint.start and footprint.end <= ordered_after.end
+    )
+
+
+def _leave(footprints: dict[Stream, Footprint], stream: Stream, touch: Touch) -> None:
+    footprint = footprints.pop(stream, None)
+    if footprint is None or footprint.newest.line <= stream.synchronized_line:
+        footprint = Footprint(touch)
+    else:
+        footprint.add(touch)
+    footprints[stream] = footprint

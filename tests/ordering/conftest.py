@@ -1,0 +1,8 @@
+import pytest
+
+from tests.ordering.traces import Trace
+
+
+@pytest.fixture
+def trace():
+    return Trace()
