@@ -1,6 +1,7 @@
 """Build a plan from an ONNX file."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,7 +109,7 @@ def _build_error(path: Path) -> StreambenchError:
     error = refusal(
         f"build {path.name}", "Export the model without what is named above, or try another release."
     )
-    if "Shape Error" not in error.cause:
+    if not re.search("shape (error|constraints)|reshap", error.cause, re.IGNORECASE):
         return error
     return InputError(
         error.cause,

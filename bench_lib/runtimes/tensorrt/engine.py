@@ -13,7 +13,7 @@ from bench_lib.models.signature import InputSignature, ShapeRange
 from bench_lib.runtimes.protocol import Bindings, Engine, Layout
 from bench_lib.runtimes.tensorrt import profiles
 from bench_lib.runtimes.tensorrt.context import TensorRTContext
-from bench_lib.runtimes.tensorrt.formats import NarrowedTensor, StridedTensor, numpy_dtype
+from bench_lib.runtimes.tensorrt.formats import ConvertedTensor, StridedTensor, numpy_dtype
 from bench_lib.runtimes.tensorrt.library import is_rtx, load_tensorrt
 from bench_lib.runtimes.tensorrt.log import refusal, take_errors, take_warnings
 from bench_lib.suite.spec import ModelSpec
@@ -53,12 +53,11 @@ class TensorRTEngine(Engine):
         with closing(self._create_context()) as probe:
             probe.set_inputs(profile, shapes, host_inputs)
             return Layout(
-                inputs=tuple(self._tensor(probe, profile, name, request[name]) for name in shapes),
+                inputs=tuple(_taking(request[name], self._tensor(probe, profile, name)) for name in shapes),
                 outputs=tuple(self._tensor(probe, profile, name) for name in self._outputs),
                 scratch_bytes=self._native.get_device_memory_size_for_profile_v2(profile),
                 aliases=self._aliases(),
                 host_inputs=host_inputs,
-                detections=self._spec.detections,
             )
 
     def open_context(self, layout: Layout, bindings: Bindings) -> TensorRTContext:
@@ -117,7 +116,7 @@ class TensorRTEngine(Engine):
             )
         return pool[0][name].astype(numpy_dtype(self._native.get_tensor_dtype(name)))
 
-    def _tensor(self, probe: TensorRTContext, profile: int, name: str, given: Array | None = None) -> Tensor:
+    def _tensor(self, probe: TensorRTContext, profile: int, name: str) -> Tensor:
         engine = self._native
         dtype = numpy_dtype(engine.get_tensor_dtype(name))
         shape = tuple(probe.native.get_tensor_shape(name))
@@ -132,7 +131,7 @@ class TensorRTEngine(Engine):
                 raise refusal(f'bound the size of output "{name}"')
             return Tensor(name, dtype, shape, max(capacity_bytes, 1))  # It asks for a byte even when empty.
         if is_linear:
-            return (Tensor if given is None or given.dtype == dtype else NarrowedTensor)(name, dtype, shape)
+            return Tensor(name, dtype, shape)
         axis = engine.get_tensor_vectorized_dim(name, profile)
         return StridedTensor(
             name,
@@ -148,6 +147,12 @@ class TensorRTEngine(Engine):
             return {}
         aliases = {name: self._native.get_aliased_input_tensor(name) for name in self._outputs}
         return {name: source for name, source in aliases.items() if source}
+
+
+def _taking(array: Array, tensor: Tensor) -> Tensor:
+    if array.dtype == tensor.dtype:
+        return tensor
+    return ConvertedTensor(tensor.name, array.dtype, tensor.shape, stored=tensor)
 
 
 def _context_options(engine: Any) -> tuple[Any, Any]:

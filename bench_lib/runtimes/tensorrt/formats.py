@@ -37,12 +37,21 @@ def numpy_dtype(data_type: Any) -> DType:
     return dtype
 
 
-@dataclass(frozen=True)
-class NarrowedTensor(Tensor):
+@dataclass(frozen=True, kw_only=True)
+class ConvertedTensor(Tensor):
     """An input that TensorRT holds in another type than the model does, such as float for double."""
 
+    stored: Tensor
+
+    @property
+    def size_bytes(self) -> int:
+        return self.stored.size_bytes
+
     def encode(self, array: Array) -> Bytes:
-        return pack(array.astype(self.dtype))
+        return self.stored.encode(array.astype(self.stored.dtype))
+
+    def decode(self, data: Bytes, shape: Shape) -> Array:
+        return self.stored.decode(data, shape).astype(self.dtype)
 
 
 @dataclass(frozen=True, kw_only=True)
