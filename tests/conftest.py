@@ -9,6 +9,8 @@ from hypothesis import settings
 
 from bench_lib.devices.host import HostDevice
 
+pytest_plugins = ["tests.standins.fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import TYPE_CHECKING, NoReturn
 
 from bench_lib.devices.host.queue import Work
@@ -18,6 +19,7 @@ class Capture:
         if origin.capturing or origin is origin.device.legacy_stream:
             raise CaptureError("the legacy stream, or one that is being captured, cannot begin a capture.")
         self.active = True
+        self.thread = threading.get_ident()
         self.ancestors: dict[HostStream, frozenset[int]] = {}
         """For each stream in the capture, the work that its next item will follow."""
         self._origin = origin

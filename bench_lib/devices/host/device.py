@@ -37,6 +37,9 @@ class HostDevice:
         return HostEvent(self)
 
     def allocate(self, size_bytes: int) -> HostBuffer:
+        for stream in self.streams:
+            if (capture := stream.capturing) and capture.thread == threading.get_ident():
+                capture.refuse("memory was allocated")
         return HostBuffer(size_bytes)
 
     allocate_pinned = allocate

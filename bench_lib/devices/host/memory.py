@@ -12,7 +12,8 @@ from bench_lib.tensors import Bytes
 
 def view(span: Span) -> Bytes:
     """The bytes of a span of the host device, shared and writable."""
-    return np.frombuffer((ctypes.c_uint8 * span.size_bytes).from_address(span.address), np.uint8)
+    memory = (ctypes.c_uint8 * span.size_bytes).from_address(span.address)
+    return np.frombuffer(memoryview(memory), np.uint8)
 
 
 class HostBuffer:

@@ -1,0 +1,67 @@
+"""What a stream does through cuda-bindings under either driver: kernels, gates and graphs."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from cuda.bindings import driver as cu
+
+from bench_lib.devices.cuda.context import Context
+from bench_lib.devices.cuda.status import call, failure, release
+from bench_lib.devices.protocol import Gate, Kernel, KernelArgument, Stream
+from bench_lib.errors import CaptureError, DeviceError, StreambenchError
+
+# Not 0, which means the per-thread stream to code that was compiled for that.
+LEGACY_HANDLE = int(cu.CU_STREAM_LEGACY)
+NON_BLOCKING = int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+
+class CudaGraph:
+    def __init__(self, executable: Any) -> None:
+        self._executable = executable
+
+    def launch(self, stream: Stream) -> None:
+        (status,) = cu.cuGraphLaunch(self._executable, cast(CudaStream, stream).native)
+        if status:
+            raise failure("cuGraphLaunch", status)
+
+    def close(self) -> None:
+        executable, self._executable = self._executable, None
+        if executable is not None:
+            release(cu.cuGraphExecDestroy, executable)
+
+
+class CudaStream:
+    def __init__(self, context: Context, handle: int) -> None:
+        self.handle = handle
+        self.native = cu.CUstream(handle)  # Given an int, the bindings would build this on every call.
+        self._context = context
+
+    def launch(self, kernel: Kernel, threads: int, *arguments: KernelArgument) -> None:
+        self._context.kernels.launch(kernel, threads, self.native, arguments)
+
+    def hold(self, timeout_s: float) -> Gate:
+        return self._context.gates.hold(self.native, timeout_s)
+
+    def capture(self, enqueue: Callable[[], None]) -> CudaGraph:
+        try:
+            graph = self._record_graph(enqueue)
+        except StreambenchError as error:
+            raise CaptureError(error.cause) from error
+        try:
+            return CudaGraph(call(cu.cuGraphInstantiate, graph, 0))
+        except DeviceError as error:
+            raise CaptureError(error.cause, error.cure) from error
+        finally:
+            release(cu.cuGraphDestroy, graph)
+
+    def _record_graph(self, enqueue: Callable[[], None]) -> Any:
+        # Thread-local, so that what other lanes' threads do meanwhile cannot spoil the capture.
+        call(cu.cuStreamBeginCapture, self.native, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        try:
+            enqueue()
+        except BaseException:
+            spoilt, graph = cu.cuStreamEndCapture(self.native)  # Leaves the stream usable.
+            if not spoilt:
+                release(cu.cuGraphDestroy, graph)
+            raise
+        return call(cu.cuStreamEndCapture, self.native)

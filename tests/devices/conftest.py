@@ -1,0 +1,96 @@
+import time
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+
+from bench_lib.devices.cuda import CudaDevice
+from bench_lib.devices.host import HostDevice
+
+# No passing test waits for this.
+LONG_TIMEOUT_S = 20
+
+
+@pytest.fixture(params=[HostDevice, pytest.param(CudaDevice, marks=pytest.mark.gpu)], ids=["host", "cuda"])
+def device(request, monkeypatch):
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # Or a gate may stall its neighbours.
+    with closing(request.param()) as device:
+        yield device
+
+
+class Cell:
+    """Some bytes on the device, and pinned memory of the same size."""
+
+    def __init__(self, rig, size_bytes):
+        self.span = rig.own(rig.device.allocate(size_bytes)).span
+        self.pinned = rig.own(rig.device.allocate_pinned(size_bytes))
+        self._stream = rig.probe
+        self.write(np.zeros(size_bytes, np.uint8))
+
+    def write(self, values):
+        self.pinned.array[:] = values.view(np.uint8)
+        self._stream.upload(self.span, self.pinned)
+        self._stream.synchronize()
+
+    def read(self, dtype=np.uint8):
+        """What is there now: the read waits for no other stream."""
+        self._stream.download(self.pinned, self.span)
+        self._stream.synchronize()
+        return self.pinned.array.view(dtype).tolist()
+
+    @property
+    def value(self):
+        (value,) = set(self.read())
+        return value
+
+
+class Rig:
+    """Makes things on a device, and closes them after the test."""
+
+    def __init__(self, device, cleanup):
+        self.device = device
+        self.gates = []
+        self._cleanup = cleanup
+        self.probe = self.stream()
+
+    def own(self, resource):
+        return self._cleanup.enter_context(closing(resource))
+
+    def stream(self, *, blocking=False):
+        return self.own(self.device.create_stream(blocking=blocking))
+
+    def event(self):
+        return self.own(self.device.create_event())
+
+    def cell(self, size_bytes=8):
+        return Cell(self, size_bytes)
+
+    def hold(self, stream):
+        self.gates.append(stream.hold(LONG_TIMEOUT_S))
+        return self.gates[-1]
+
+    def mark(self, stream):
+        event = self.event()
+        stream.record(event)
+        return event
+
+    def is_stalled(self, stream, patience_s=0.05):
+        """Only polls, since waiting is what makes a host stream run at once."""
+        event = self.mark(stream)
+        deadline_s = time.monotonic() + patience_s
+        while not event.is_done() and time.monotonic() < deadline_s:
+            time.sleep(0)
+        return not event.is_done()
+
+
+@pytest.fixture
+def rig(device):
+    with ExitStack() as cleanup:
+        rig = Rig(device, cleanup)
+        yield rig
+        for gate in rig.gates:
+            gate.release()
+        for gate in rig.gates:
+            gate.close()
+        device.synchronize()
+    assert not any(gate.timed_out for gate in rig.gates), "the host was stuck behind a gate"

@@ -1,0 +1,157 @@
+"""Start-up, the one device, and each thread's stack of contexts."""
+
+import ctypes
+import functools
+import itertools
+import os
+import uuid
+from ctypes import POINTER, c_int, c_size_t, c_uint, c_void_p
+
+from tests.standins.exports import write_text
+from tests.standins.gpu import GPU_NAME, GPU_UUID
+from tests.standins.libcuda.state import Status, before_init, gpu, in_context, require, without_context
+
+PRIMARY_CONTEXT = 0x1000
+COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
+_unused_contexts = itertools.count(PRIMARY_CONTEXT + 0x10, 0x10)
+# The driver's wording, where it is not the status's name.
+DESCRIPTIONS = {
+    Status.INVALID_VALUE: "invalid argument",
+    Status.NO_DEVICE: "no CUDA-capable device is detected",
+    Status.ILLEGAL_ADDRESS: "an illegal memory access was encountered",
+    Status.LAUNCH_FAILED: "unspecified launch failure",
+}
+NAMES = {status.value: status.name for status in Status}
+
+
+def has_current_context():
+    return bool(gpu.thread.contexts and gpu.contexts[gpu.thread.contexts[-1]])
+
+
+@functools.cache
+def _lasting(text):
+    return ctypes.create_string_buffer(text.encode())
+
+
+@before_init("cuInit")
+def initialise(flags: c_uint):
+    require(flags == 0)
+    first_visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    require(first_visible in ("0", GPU_UUID), Status.NO_DEVICE)
+    gpu.initialised = True
+
+
+@before_init("cuDriverGetVersion")
+def get_version(version: POINTER(c_int)):
+    version[0] = gpu.knobs.cuda_version
+
+
+@before_init("cuGetErrorName")
+def get_error_name(status: c_int, text: POINTER(c_void_p)):
+    text[0] = ctypes.addressof(_lasting(f"CUDA_ERROR_{NAMES.get(status, status)}"))
+
+
+@before_init("cuGetErrorString")
+def get_error_string(status: c_int, text: POINTER(c_void_p)):
+    description = DESCRIPTIONS.get(status) or NAMES.get(status, f"error {status}").lower().replace("_", " ")
+    text[0] = ctypes.addressof(_lasting(description))
+
+
+@without_context("cuDeviceGetCount")
+def count_devices(count: POINTER(c_int)):
+    count[0] = 1
+
+
+@without_context("cuDeviceGet")
+def get_device(device: POINTER(c_int), ordinal: c_int):
+    require(ordinal == 0, Status.INVALID_DEVICE)
+    device[0] = 0
+
+
+@without_context("cuDeviceGetName")
+def get_name(address, capacity: c_int):
+    write_text(address, capacity, GPU_NAME)
+
+
+@without_context("cuDeviceGetUuid")
+def get_uuid(address):
+    ctypes.memmove(address, uuid.UUID(GPU_UUID.removeprefix("GPU-")).bytes, 16)
+
+
+@without_context("cuDeviceTotalMem")
+def get_total_memory(size_bytes: POINTER(c_size_t)):
+    size_bytes[0] = gpu.knobs.memory_bytes
+
+
+@without_context("cuDeviceComputeCapability")
+def get_compute_capability(major: POINTER(c_int), minor: POINTER(c_int)):
+    major[0], minor[0] = gpu.knobs.compute_capability
+
+
+@without_context("cuDeviceGetAttribute")
+def get_attribute(value: POINTER(c_int), attribute: c_int):
+    require(attribute in (COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR), Status.NOT_SUPPORTED)
+    value[0] = gpu.knobs.compute_capability[attribute - COMPUTE_CAPABILITY_MAJOR]
+
+
+@without_context("cuDevicePrimaryCtxRetain")
+def retain_primary(context: POINTER(c_void_p), device: c_int):
+    require(device == 0, Status.INVALID_DEVICE)
+    gpu.contexts[PRIMARY_CONTEXT] += 1
+    context[0] = PRIMARY_CONTEXT
+
+
+@without_context("cuDevicePrimaryCtxRelease")
+def release_primary():
+    require(gpu.contexts[PRIMARY_CONTEXT], Status.INVALID_CONTEXT)
+    gpu.contexts[PRIMARY_CONTEXT] -= 1
+
+
+@without_context("cuCtxCreate")
+def create(context: POINTER(c_void_p)):
+    context[0] = next(_unused_contexts)
+    gpu.contexts[context[0]] = 1
+    push(context[0])
+
+
+@without_context("cuCtxDestroy", "cuCtxDetach")
+def destroy(context):
+    require(context != PRIMARY_CONTEXT and gpu.contexts[context], Status.INVALID_CONTEXT)
+    gpu.contexts[context] = 0
+    if gpu.thread.contexts[-1:] == [context]:
+        gpu.thread.contexts.pop()
+
+
+@without_context("cuCtxPushCurrent")
+def push(context):
+    require(gpu.contexts[context], Status.INVALID_CONTEXT)
+    gpu.thread.contexts.append(context)
+
+
+@without_context("cuCtxPopCurrent")
+def pop(context: POINTER(c_void_p)):
+    require(gpu.thread.contexts, Status.INVALID_CONTEXT)
+    popped = gpu.thread.contexts.pop()
+    if context:
+        context[0] = popped
+
+
+@without_context("cuCtxSetCurrent")
+def set_current(context):
+    require(not context or gpu.contexts[context], Status.INVALID_CONTEXT)
+    gpu.thread.contexts[-1:] = [context] if context else []
+
+
+@without_context("cuCtxGetCurrent")
+def get_current(context: POINTER(c_void_p)):
+    context[0] = gpu.thread.contexts[-1] if gpu.thread.contexts else None
+
+
+@in_context("cuCtxGetDevice")
+def get_current_device(device: POINTER(c_int)):
+    device[0] = 0
+
+
+@in_context("cuCtxSynchronize")
+def synchronize():
+    gpu.host.synchronize()
