@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,6 +29,7 @@ def hazards(
     from bench_lib.ordering.hazards import audit
     from bench_lib.ordering.operations import read_trace
 
+    gc.disable()  # A long trace keeps millions of objects alive, and searching them for cycles frees nothing.
     result = audit(read_trace(trace))
     if not result.stream_accesses:
         print_warning(f'no work in {trace} has "reads" or "writes", so there was nothing to check.')

@@ -77,13 +77,18 @@ class _Pieces:
             self._split(first)
 
     def newest_within(self, start: int, end: int) -> Touch:
-        first, last = bisect_right(self._page_starts, start) - 1, bisect_left(self._page_starts, end) - 1
-        low, high = bisect_right(self._starts[first], start) - 1, bisect_left(self._starts[last], end)
-        if first == last:
-            return max(self._touches[first][low:high])
-        return max(
-            *self._touches[first][low:], *self._page_newest[first + 1 : last], *self._touches[last][:high]
-        )
+        first = bisect_right(self._page_starts, start) - 1
+        starts, touches = self._starts[first], self._touches[first]
+        low = bisect_right(starts, start) - 1
+        if low + 1 < len(starts) and end <= starts[low + 1]:
+            return touches[low]
+        if end <= starts[-1]:
+            return max(touches[low : bisect_left(starts, end, low)])
+        last = bisect_left(self._page_starts, end) - 1
+        if last == first:
+            return max(touches[low:])
+        high = bisect_left(self._starts[last], end)
+        return max(*touches[low:], *self._page_newest[first + 1 : last], *self._touches[last][:high])
 
     def _split(self, page: int) -> None:
         starts, touches = self._starts[page], self._touches[page]

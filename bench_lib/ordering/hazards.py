@@ -46,7 +46,7 @@ class Hazard(NamedTuple):
 @dataclass
 class Audit:
     hazards: list[Hazard] = field(default_factory=list)
-    """For each operation and each buffer on which it has any, the one with the nearest earlier operation."""
+    """One for each operation that has any with an earlier operation: that with the nearest."""
     operations: int = 0
     stream_accesses: int = 0
     """How many of the operations are work that reads or writes something."""
@@ -60,14 +60,16 @@ def audit(trace: Iterable[tuple[int, Operation]]) -> Audit:
         result.operations += 1
         match operation:
             case Work():
-                result.hazards += memory.access(line, operation, clocks.submit(operation.stream, line))
+                if hazard := memory.access(line, operation, clocks.submit(operation.stream, line)):
+                    result.hazards.append(hazard)
                 result.stream_accesses += bool(operation.reads or operation.writes)
             case RecordEvent():
                 clocks.record(operation.stream, operation.event, line)
             case WaitEvent():
                 clocks.wait(operation.stream, operation.event, line)
             case HostAccess():
-                result.hazards += memory.access(line, operation, None)
+                if hazard := memory.access(line, operation, None):
+                    result.hazards.append(hazard)
             case SyncEvent():
                 clocks.synchronize_event(operation.event)
             case SyncStream():
@@ -86,8 +88,8 @@ class _Memory:
         self._read: _Footprints = defaultdict(dict)
         self._written: _Footprints = defaultdict(dict)
 
-    def access(self, line: int, operation: Work | HostAccess, stream: Stream | None) -> Iterable[Hazard]:
-        found: dict[str, Hazard] = {}
+    def access(self, line: int, operation: Work | HostAccess, stream: Stream | None) -> Hazard | None:
+        hazard, after_line = None, 0
         for writes, accesses, own, rivals in (
             (True, operation.writes, self._written, (self._written, self._read)),
             (False, operation.reads, self._read, (self._written,)),
@@ -97,13 +99,14 @@ class _Memory:
                     continue
                 touch = Touch(line, offset, offset + size_bytes, writes, operation)
                 for rival in rivals:
-                    if footprints := rival.get(buffer):
-                        after_line = found[buffer].first.line if buffer in found else 0
-                        if first := self._nearest_unordered(footprints, touch, stream, after_line):
-                            found[buffer] = Hazard(first, touch, buffer)
+                    footprints = rival.get(buffer)
+                    if footprints and (
+                        first := self._nearest_unordered(footprints, touch, stream, after_line)
+                    ):
+                        hazard, after_line = Hazard(first, touch, buffer), first.line
                 if stream:
                     _leave(own[buffer], stream, touch)
-        return found.values()
+        return hazard
 
     def _nearest_unordered(
         self, footprints: dict[Stream, Footprint], touch: Touch, stream: Stream | None, after_line: int

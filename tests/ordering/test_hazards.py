@@ -46,8 +46,8 @@ def test_an_event_that_was_never_recorded_orders_nothing(trace):
 
 
 def test_synchronising_the_legacy_stream_covers_blocking_streams_and_no_others(trace):
-    trace.work(trace.stream(blocking=True), writes=[["covered", 0, 4]])
     write = trace.work(trace.stream(blocking=False), writes=OUT)
+    trace.work(trace.stream(blocking=True), writes=[["covered", 0, 4]])
     trace.add("sync_stream", stream=LEGACY)
     read = trace.add("host", reads=[["covered", 0, 4], *OUT])
     assert trace.pairs() == [(write, read)]
@@ -103,8 +103,6 @@ def test_the_model_agrees_with_brute_force(page_pieces, monkeypatch):
         trace = random_trace(rng)
         truth = every_hazard(trace)
         found = [(h.first.line, h.second.line, h.buffer, h.kind) for h in trace.hazards()]
-        nearest = {(second, buffer): first for first, second, buffer, _ in sorted(truth)}
+        nearest = {second: first for first, second, _, _ in sorted(truth)}
         assert set(found) <= truth, trace.text()
-        assert sorted((second, buffer, first) for first, second, buffer, _ in found) == sorted(
-            (*key, first) for key, first in nearest.items()
-        ), trace.text()
+        assert [(second, first) for first, second, _, _ in found] == sorted(nearest.items()), trace.text()
