@@ -1,7 +1,5 @@
 """`streambench build` on the real TensorRT-RTX builder."""
 
-import os
-
 import pytest
 
 from tests.runtimes.tensorrt import graphs
@@ -19,7 +17,7 @@ def test_an_engine_is_built_for_the_range_and_the_defaults_are_told(streambench,
     assert "x: 1x3x224x224 to 16x3x224x224" in result.stdout
     assert '"height" is open: using 224' in result.stderr
     assert streambench("inspect", "new/model.engine", "--json").json["flavour"] == "TensorRT-RTX"
-    assert os.listdir(tmp_path / "new") == ["model.engine"]
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["model.engine"]
 
 
 def test_the_json_has_a_profile_tuned_for_each_batch(streambench, tmp_path):

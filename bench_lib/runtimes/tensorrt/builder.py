@@ -17,7 +17,6 @@ from bench_lib.runtimes.tensorrt.caches import timing_cache
 from bench_lib.runtimes.tensorrt.library import is_rtx, load_tensorrt, versions
 from bench_lib.runtimes.tensorrt.log import refusal
 from bench_lib.runtimes.tensorrt.parser import parsed
-from bench_lib.runtimes.tensorrt.plugins import load_plugins
 from bench_lib.runtimes.tensorrt.profiles import Profile, covering
 from bench_lib.suite.spec import ModelSpec
 
@@ -56,8 +55,7 @@ class Recipe:
 
 
 def build_plan(recipe: Recipe) -> bytes:
-    load_plugins(recipe.plugins)
-    with parsed(recipe.file.path) as (builder, network):
+    with parsed(recipe.file.path, recipe.plugins) as (builder, network):
         config = _configure(builder, recipe)
         inputs = [network.get_input(index) for index in range(network.num_inputs)]
         for shapes, values in zip(recipe.shapes, recipe.values, strict=True):

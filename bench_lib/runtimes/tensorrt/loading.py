@@ -1,17 +1,16 @@
 """From a model file to a deserialised engine."""
 
 import re
-from typing import Any
 
 from bench_lib.devices.protocol import Device
-from bench_lib.errors import InputError, MachineError, StreambenchError
+from bench_lib.errors import InputError, StreambenchError
 from bench_lib.models.feed import Feed
 from bench_lib.models.files import ModelFile
 from bench_lib.runtimes.tensorrt.builder import Recipe, build_plan
 from bench_lib.runtimes.tensorrt.caches import cached_plan
 from bench_lib.runtimes.tensorrt.engine import TensorRTEngine
 from bench_lib.runtimes.tensorrt.library import flavour, load_tensorrt
-from bench_lib.runtimes.tensorrt.log import logger, refusal, take_errors
+from bench_lib.runtimes.tensorrt.log import refusal, start, take_errors
 from bench_lib.runtimes.tensorrt.plan import read_head, read_plan
 from bench_lib.runtimes.tensorrt.plugins import load_plugins
 from bench_lib.suite.spec import ModelSpec
@@ -21,29 +20,19 @@ _REBUILD = "Build it again on this machine, with: streambench build MODEL.onnx -
 
 def open_engine(device: Device, file: ModelFile, spec: ModelSpec, feed: Feed | None) -> TensorRTEngine:
     """`feed` gives the shapes to build an ONNX file for. A plan file has its own, and takes None."""
+    runtime = start(load_tensorrt().Runtime)
+    runtime.engine_host_code_allowed = True  # A version-compatible plan brings its own runtime.
     load_plugins(spec.plugins)
     if feed is None:
         plan = read_plan(file)
     else:
         recipe = Recipe.of(file, spec, feed, device.info)
         plan = cached_plan(recipe.key(), lambda: build_plan(recipe))
-    runtime = _create_runtime()
+    take_errors()
     native = runtime.deserialize_cuda_engine(plan)  # The engine keeps the runtime alive.
     if native is None:
         raise _why_not_loaded(file)
     return TensorRTEngine(device, native, spec, file.path)
-
-
-def _create_runtime() -> Any:
-    take_errors()
-    try:
-        runtime = load_tensorrt().Runtime(logger())
-    except TypeError as error:  # How pybind11 reports a null from the factory.
-        raise MachineError(
-            refusal("start its runtime").cause, "Run `streambench doctor` to check the GPU and its driver."
-        ) from error
-    runtime.engine_host_code_allowed = True  # A version-compatible plan brings its own runtime.
-    return runtime
 
 
 def _why_not_loaded(file: ModelFile) -> StreambenchError:

@@ -5,7 +5,7 @@ from collections import deque
 from functools import cache
 from typing import Any
 
-from bench_lib.errors import EngineError
+from bench_lib.errors import EngineError, MachineError
 from bench_lib.runtimes.tensorrt.library import load_tensorrt
 
 # A failed build can log an error for every tactic. The last ones say why it gave up.
@@ -29,6 +29,17 @@ def logger() -> Any:
                 (_warnings if int(severity) == warning else _errors).append(message)
 
     return Logger()
+
+
+def start(factory: Any) -> Any:
+    """A `Builder` or a `Runtime`. The global logger is ours only while one of them lives."""
+    take_errors()
+    try:
+        return factory(logger())
+    except TypeError as error:  # How pybind11 reports a null from TensorRT.
+        raise MachineError(
+            refusal("start").cause, "Run `streambench doctor` to check the GPU and its driver."
+        ) from error
 
 
 def tidy(message: str) -> str:

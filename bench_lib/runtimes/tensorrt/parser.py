@@ -1,24 +1,26 @@
 """Parse an ONNX file into a strongly typed network, and name the nodes that the parser refuses."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bench_lib.errors import EngineError, MachineError
+from bench_lib.errors import EngineError
 from bench_lib.runtimes.tensorrt.library import flavour, load_tensorrt
-from bench_lib.runtimes.tensorrt.log import logger, refusal, take_errors, tidy
+from bench_lib.runtimes.tensorrt.log import logger, refusal, start, take_errors, tidy
+from bench_lib.runtimes.tensorrt.plugins import load_plugins
 
 # An unsupported operator tends to be used in every block of a model.
 MAX_NODES_NAMED = 5
 
 
 @contextmanager
-def parsed(path: Path) -> Iterator[tuple[Any, Any]]:
+def parsed(path: Path, plugins: Iterable[Path] = ()) -> Iterator[tuple[Any, Any]]:
     """A builder and its network. The parser owns the weights, so they are valid only inside the block."""
     trt = load_tensorrt()
-    builder = _create_builder()
+    builder = start(trt.Builder)
+    load_plugins(plugins)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     if network is None:
         raise refusal("create a network")
@@ -26,16 +28,6 @@ def parsed(path: Path) -> Iterator[tuple[Any, Any]]:
     if not parser.parse_from_file(str(path)):  # From a file, so that external data is found beside it.
         raise _parse_error(path, [parser.get_error(index) for index in range(parser.num_errors)])
     yield builder, network
-
-
-def _create_builder() -> Any:
-    take_errors()
-    try:
-        return load_tensorrt().Builder(logger())
-    except TypeError as error:  # How pybind11 reports a null from the factory.
-        raise MachineError(
-            refusal("start its builder").cause, "Run `streambench doctor` to check the GPU and its driver."
-        ) from error
 
 
 def _parse_error(path: Path, errors: list[Any]) -> EngineError:

@@ -11,6 +11,7 @@ from bench_lib.runtimes.tensorrt.log import logger, refusal, take_errors
 
 
 def load_plugins(libraries: Iterable[Path]) -> None:
+    """Call it while a builder or a runtime lives, or the registry's errors pass our logger by."""
     _load_standard_plugins()
     for library in libraries:
         _load_library(library.resolve())
@@ -40,5 +41,8 @@ def _load_library(path: Path) -> None:
     registered_itself = len(registry.all_creators) > creators_before
     if hasattr(library, "getCreators") and registry.load_library(str(path)) is None:
         if not registered_itself:
-            raise refusal(f"register the plugins of {path.name}", "Load only one library for each plugin.")
+            raise refusal(
+                f"register the plugins of {path.name}",
+                "Check that it was built for this TensorRT, and that no other library has the same plugins.",
+            )
         take_errors()  # It only objected to getting them twice.

@@ -15,7 +15,6 @@ from bench_lib.models.graph import read_signature
 from bench_lib.runtimes.tensorrt import builder
 from bench_lib.runtimes.tensorrt.builder import Recipe, build_plan
 from bench_lib.runtimes.tensorrt.library import load_tensorrt
-from bench_lib.runtimes.tensorrt.plugins import load_plugins
 from bench_lib.suite.flags import spec_from_flags
 from tests.runtimes.tensorrt import graphs
 
@@ -46,11 +45,6 @@ def recipe(source, gpu=None, **flags):
 
 
 @pytest.fixture
-def model(tmp_path):
-    return lambda graph: graphs.save(tmp_path / "model.onnx", graph)
-
-
-@pytest.fixture
 def library(tmp_path):
     def compile_library(source):
         path = tmp_path / "libplugin.so"
@@ -60,6 +54,10 @@ def library(tmp_path):
         return path
 
     return compile_library
+
+
+def build_with(plugin):
+    build_plan(recipe(graphs.save(plugin.with_name("model.onnx"), graphs.DOUBLE), plugin=[plugin]))
 
 
 def save_with_weights(path, weight):
@@ -154,24 +152,24 @@ def test_the_key_ignores_names_streams_and_which_of_two_like_gpus_it_is(tmp_path
 
 
 def test_a_library_that_registers_itself_is_loaded(library, capfd):
-    load_plugins([library('#include <unistd.h>\nauto at_load = write(1, "loaded", 6);')])
+    build_with(library('#include <unistd.h>\nauto at_load = write(1, "loaded", 6);'))
     assert capfd.readouterr().out == "loaded"
 
 
 def test_the_creators_that_a_library_lists_reach_the_registry(library):
-    load_plugins([library(LISTS_ONE_CREATOR)])
+    build_with(library(LISTS_ONE_CREATOR))
     assert "Listed" in [creator.name for creator in load_tensorrt().get_plugin_registry().all_creators]
 
 
 def test_a_library_that_tensorrt_rejects_is_named_with_the_reason(library):
     with pytest.raises(EngineError, match=r"(?s)plugins of libplugin\.so.*No creator returned"):
-        load_plugins([library(LISTS_ONE_CREATOR.replace("*count = 1", "*count = 0"))])
+        build_with(library(LISTS_ONE_CREATOR.replace("*count = 1", "*count = 0")))
 
 
 def test_a_plugin_library_that_cannot_be_loaded_is_bad_input(tmp_path):
     path = tmp_path / "libplugin.so"
     with pytest.raises(InputError, match="no plugin library at"):
-        load_plugins([path])
+        build_with(path)
     path.write_text("version https://git-lfs")
     with pytest.raises(InputError, match=r"cannot load the plugin library libplugin\.so"):
-        load_plugins([path])
+        build_with(path)

@@ -1,0 +1,238 @@
+"""What only the stand-in can stage. test_on_standins.py runs these in a process that has it."""
+
+import hashlib
+import json
+from contextlib import ExitStack, closing
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_array_equal
+
+from bench_lib.errors import CaptureError, EngineError, StreambenchError
+from bench_lib.runtimes.lane import open_rig
+from bench_lib.runtimes.protocol import Bindings
+from bench_lib.runtimes.tensorrt import plugins
+from bench_lib.runtimes.tensorrt.library import is_rtx
+from tests.runtimes.tensorrt import graphs
+from tests.runtimes.tensorrt.answering import answer, answers
+from tests.standins import libcuda
+from tests.standins.tensorrt_runtime.knobs import KNOBS_VARIABLE
+
+REQUEST = {"x": np.float32([[1, 2, 3, 4]])}
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("STREAMBENCH_CACHE", str(tmp_path))
+
+
+@pytest.fixture
+def open_lane(cuda, model, open_model):
+    """A lane for the model that doubles its input, with REQUEST staged."""
+    with ExitStack() as cleanup:
+
+        def open_one(**knobs):
+            rig = cleanup.enter_context(open_rig(cuda, open_model(model(graphs.DOUBLE, **knobs)), [REQUEST]))
+            return cleanup.enter_context(rig.open_lanes(1))[0]
+
+        yield open_one
+
+
+def fetch(lane, slot, landing):
+    slot.download(lane.stream, landing)
+    lane.stream.synchronize()
+    return lane.rig.read(landing, {})["y"]
+
+
+@pytest.mark.parametrize("formats", [{"x": "CHW4", "y": "HWC8"}, {"x": "HWC8", "y": "CHW4"}])
+def test_vectorised_tensors_go_in_and_come_out_as_plain_arrays(cuda, model, open_model, formats):
+    graph = "(float16[batch,5,3,2] x) => (float16[batch,5,3,2] y) { y = Identity(x) }"
+    workload = open_model(model(graph, formats=formats), batch="2")
+    [request] = workload.make_inputs(2, 1)
+    assert workload.layout([request]).inputs[0].size_bytes > request["x"].nbytes
+    assert_array_equal(answer(cuda, workload, request)["y"], request["x"])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("int4", ml_dtypes.int4), ("float8e4m3fn", ml_dtypes.float8_e4m3fn)]
+)
+def test_narrow_types_survive_in_odd_numbers(cuda, model, open_model, name, dtype):
+    code = getattr(onnx.TensorProto, name.upper())
+    graph = f"""({name}[batch,3] x) => ({name}[batch,3] y) {{
+        wide = Cast<to = 1>(x)
+        negated = Neg(wide)
+        y = Cast<to = {code}>(negated)
+    }}"""
+    given = answer(cuda, open_model(model(graph)), {"x": np.array([[-3, 1, 7]]).astype(dtype)})
+    assert_array_equal(given["y"], np.array([[3, -1, -7]]).astype(dtype), strict=True)
+
+
+def test_an_aliased_output_is_written_over_its_input(cuda, model, open_model):
+    workload = open_model(model(graphs.DOUBLE, aliases={"y": "x"}))
+    assert workload.layout([REQUEST]).aliases == {"y": "x"}
+    assert_array_equal(answer(cuda, workload, REQUEST)["y"], 2 * REQUEST["x"])
+
+
+def test_every_request_forks_onto_non_blocking_streams_of_its_own(open_lane):
+    lane = open_lane(aux_streams=2)
+    before = set(libcuda.gpu.streams)
+    slot = lane.add_slot()
+    streams = [libcuda.host_stream(handle) for handle in set(libcuda.gpu.streams) - before]
+    assert [stream.blocking for stream in streams] == [False, False]
+    for _ in range(2):
+        queued = [stream.queue.submitted for stream in streams]
+        slot.context.enqueue(lane.stream)
+        assert all(stream.queue.submitted > count for stream, count in zip(streams, queued, strict=True))
+
+
+def test_enqueue_makes_no_call_to_the_driver_and_computes_nothing(open_lane):
+    lane = open_lane()
+    slot, landing = lane.add_slot(), lane.add_landing()
+    with closing(lane.stream.hold(timeout_s=30)) as gate:
+        slot.upload(lane.stream, lane.rig.staged[0])
+        calls = libcuda.gpu.calls.total()
+        slot.context.enqueue(lane.stream)
+        assert libcuda.gpu.calls.total() == calls
+    assert not gate.timed_out
+    assert_array_equal(fetch(lane, slot, landing), 2 * REQUEST["x"])
+
+
+def test_an_answer_larger_than_its_memory_fails_the_enqueue(cuda, model, open_model):
+    if is_rtx():
+        pytest.skip("TensorRT-RTX has no NonZero")
+    with open_rig(cuda, open_model(model(graphs.NONZERO)), [REQUEST]) as rig, rig.open_lanes(1) as [lane]:
+        allocator = lane.add_slot().context.native._allocators["y"]
+        capacity_bytes = rig.layout.outputs[0].capacity_bytes
+        assert allocator.reallocate_output_async("y", 512, capacity_bytes, 256, 0) == 512
+        assert allocator.reallocate_output_async("y", 512, capacity_bytes + 1, 256, 0) == 0
+
+
+def test_timings_add_up_across_builds_and_outlive_damage(model, open_model, tmp_path):
+    if is_rtx():
+        pytest.skip("TensorRT-RTX times nothing")
+    open_model(model(graphs.DOUBLE))
+    open_model(model(graphs.FIXED_BATCH))
+    [timings] = (tmp_path / "timings").glob("*.timings")
+    assert timings.read_bytes().count(b"timed") == 2
+    foreign = b"another GPU's\n"
+    for content in (b"damaged", foreign + hashlib.sha256(foreign).digest()):
+        timings.write_bytes(content)
+        open_model(model(graphs.DOUBLE), batch=len(content))
+        assert timings.read_bytes().startswith(b"timed")
+
+
+FALLIBLE = [
+    *("init_libnvinfer_plugins", "Builder", "create_network", "parse_from_file", "create_builder_config"),
+    *("create_optimization_profile", "set_shape", "set_shape_input", "add_optimization_profile"),
+    *("build_serialized_network", "Runtime", "deserialize_cuda_engine", "get_tensor_profile_values"),
+    *("create_execution_context", "set_optimization_profile_async", "set_input_shape", "infer_shapes"),
+    *("set_tensor_address", "execute_async_v3"),
+]
+if is_rtx():
+    FALLIBLE += [
+        "set_compute_capability",
+        "create_runtime_config",
+        "create_runtime_cache",
+        "set_runtime_cache",
+    ]
+else:
+    FALLIBLE += ["create_timing_cache", "set_timing_cache", "get_max_output_size", "set_output_allocator"]
+
+
+@pytest.mark.parametrize("call", FALLIBLE)
+def test_each_refusal_is_explained_from_the_log_and_leaks_nothing(cuda, model, open_model, monkeypatch, call):
+    def run():
+        if "output" in call:
+            return answer(cuda, open_model(model(graphs.NONZERO)), REQUEST)
+        workload = open_model(
+            model(graphs.SHAPE_TENSOR, aux_streams=1), batch="1,2", values={"dims": ["B", 2, 2]}
+        )
+        return answers(cuda, workload, workload.make_inputs(1, 1))
+
+    monkeypatch.setenv(KNOBS_VARIABLE, json.dumps({"refuse": [call]}))
+    plugins._load_standard_plugins.cache_clear()
+    held = libcuda.gpu.leaks()
+    with pytest.raises(StreambenchError, match=rf"{call}.*refused on request"):
+        run()
+    assert libcuda.gpu.leaks() == held
+
+
+# The stand-in's own rules, each broken once: a rule that cannot fail proves nothing about the product.
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda native, x: native.set_tensor_address("y", 0), "address of y is not set"),
+        (lambda native, x: native.set_tensor_address("y", 1 << 20), "y is not 16 bytes of live memory"),
+        (lambda native, x: native.set_device_memory(x.address, 16), "16 bytes of device memory are less"),
+    ],
+)
+def test_the_stand_in_refuses_bad_memory(open_lane, spoil, message):
+    lane = open_lane()
+    slot = lane.add_slot()
+    spoil(slot.context.native, slot.inputs[0])
+    with pytest.raises(EngineError, match=message):
+        slot.context.enqueue(lane.stream)
+
+
+def test_the_stand_in_refuses_a_misaligned_address(open_lane):
+    lane = open_lane()
+    spans = {name: lane.scratch.part(offset, 16) for name, offset in (("x", 0), ("y", 128))}
+    with pytest.raises(EngineError, match="y is not aligned"):
+        lane.rig.engine.open_context(lane.rig.layout, Bindings(spans, lane.scratch, 0))
+
+
+def test_the_stand_in_forgets_shapes_that_were_set_before_the_profile(cuda, model, open_model):
+    with (
+        open_rig(cuda, open_model(model(graphs.DOUBLE), batch="1,2"), [REQUEST]) as rig,
+        rig.open_lanes(1) as [lane],
+    ):
+        context = lane.add_slot().context
+        context.native.set_optimization_profile_async(0, lane.stream.handle)
+        with pytest.raises(EngineError, match="are not set"):
+            context.enqueue(lane.stream)
+
+
+def test_the_stand_in_refuses_to_capture_a_context_that_never_ran(open_lane):
+    lane = open_lane()
+    slot = lane.add_slot()
+    with pytest.raises(CaptureError, match="enqueued once"):
+        lane.stream.capture(lambda: slot.context.enqueue(lane.stream))
+
+
+def test_a_memset_on_the_legacy_stream_is_right_until_the_lane_is_held(cuda, open_lane):
+    lane = open_lane(fault="legacy-memset")
+    slot, landing = lane.add_slot(), lane.add_landing()
+    slot.upload(lane.stream, lane.rig.staged[0])
+    with closing(lane.stream.hold(timeout_s=30)):
+        slot.context.enqueue(lane.stream)
+        cuda.legacy_stream.synchronize()
+    assert_array_equal(fetch(lane, slot, landing), 2 * REQUEST["x"])
+    with closing(lane.stream.hold(timeout_s=30)):
+        lane.stream.fill(slot.outputs[0], 1)
+        slot.context.enqueue(lane.stream)
+        cuda.legacy_stream.synchronize()
+    assert not np.array_equal(fetch(lane, slot, landing), 2 * REQUEST["x"])
+
+
+def test_drift_sets_in_after_the_requests_that_it_spares(cuda, model, open_model):
+    [lane] = answers(cuda, open_model(model(graphs.DOUBLE, fault="drift", fault_after=1)), [REQUEST] * 2)
+    assert [np.array_equal(given["y"], 2 * REQUEST["x"]) for given in lane] == [True, False]
+
+
+def test_memory_runs_out_at_one_batch_only(model, open_model):
+    workload = open_model(model(graphs.DOUBLE, fault="out-of-memory", fault_batch=2), batch="1,2")
+    assert workload.layout(workload.make_inputs(1, 1)).inputs[0].shape == (1, 4)
+    with pytest.raises(EngineError, match="OutOfMemory"):
+        workload.layout(workload.make_inputs(2, 1))
+
+
+def test_an_engine_that_syncs_in_enqueue_waits_out_a_gate(open_lane):
+    lane = open_lane(fault="host-sync")
+    slot = lane.add_slot()
+    with closing(lane.stream.hold(timeout_s=0.05)) as gate:
+        slot.context.enqueue(lane.stream)
+        assert gate.timed_out

@@ -1,0 +1,44 @@
+"""What `import tensorrt` offers."""
+
+# ruff: noqa: F401
+from tests.standins.tensorrt_runtime import basics as _basics
+from tests.standins.tensorrt_runtime.basics import (
+    DataType,
+    Dims,
+    ExecutionContextAllocationStrategy,
+    IHostMemory,
+    ILogger,
+    Logger,
+    NetworkDefinitionCreationFlag,
+    PreviewFeature,
+    TensorFormat,
+    TensorIOMode,
+    TensorLocation,
+    nptype,
+    volume,
+)
+from tests.standins.tensorrt_runtime.builder import (
+    Builder,
+    IBuilderConfig,
+    INetworkDefinition,
+    IOptimizationProfile,
+    IPluginRegistry,
+    ITensor,
+    ITimingCache,
+    OnnxParser,
+    ParserError,
+    get_plugin_registry,
+    init_libnvinfer_plugins,
+)
+from tests.standins.tensorrt_runtime.context import IExecutionContext, IOutputAllocator
+from tests.standins.tensorrt_runtime.engine import ICudaEngine, IRuntimeConfig, Runtime
+
+if _basics.IS_RTX:
+    from tests.standins.tensorrt_runtime.basics import (
+        ComputeCapability,
+        DynamicShapesKernelSpecializationStrategy,
+    )
+    from tests.standins.tensorrt_runtime.engine import IRuntimeCache
+
+__version__ = _basics.VERSION
+float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4, fp4, _ = DataType

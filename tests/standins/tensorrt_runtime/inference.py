@@ -1,0 +1,90 @@
+"""One enqueued request. It holds the context's state as of the call, and reads memory only when it runs."""
+
+import threading
+import uuid
+import weakref
+
+import numpy as np
+
+from tests.standins.tensorrt_runtime import formats, gpu
+from tests.standins.tensorrt_runtime.basics import Dims, require
+
+# On a GPU the memset nearly always wins the race. This gives it the same head start, but no guarantee.
+HEAD_START_S = 0.05
+
+
+class Inference:
+    def __init__(self, context, fault):
+        self._context = weakref.ref(context)
+        self._engine = engine = context._engine
+        self._fault = fault
+        self._shapes = dict(context._shapes)
+        self._shape_values = context._shape_values()
+        self._spans = {
+            name: (address, context._size_bytes(name))
+            for name, address in context._addresses.items()
+            if not engine.is_shape_inference_io(name)
+        }
+        self._scratch = context._scratch
+        self._borrowed = self._spans | ({} if context._own_scratch else {"the device memory": self._scratch})
+        self._outputs = [name for name in engine._program.outputs if name in self._spans]
+        self._cleared = threading.Event()
+        self._answers = {}
+        self._require_live_memory()
+
+    def submit(self, stream):
+        if self._fault == "legacy-memset":
+            gpu.host.legacy_stream.submit(self._clear)
+            gpu.host.legacy_stream.queue.wake()
+        stream.submit(threading.Event().wait if self._fault == "hang" else self._run)
+
+    def report_shapes(self, allocators, stream_handle):
+        for name, allocator in allocators.items():
+            answer, (address, _) = self._answers[name], self._spans[name]
+            given = allocator.reallocate_output_async(
+                name, address, max(answer.nbytes, 1), 256, stream_handle
+            )
+            require(given, f"the allocator gave no memory for {name}")
+            assert given == address, "the stand-in cannot move an output"
+            allocator.notify_shape(name, Dims(answer.shape))
+
+    def _clear(self):
+        self._require_live_memory()
+        formats.memory(*self._spans[self._outputs[0]])[:] = 0
+        self._cleared.set()
+
+    def _run(self):
+        assert self._context(), "a context was destroyed while its work was queued"
+        self._require_live_memory()
+        scratch, mark = formats.memory(*self._scratch), np.frombuffer(uuid.uuid4().bytes, np.uint8)
+        scratch[:] = 0xA5
+        scratch[: mark.size] = mark
+        self._answers = answers = self._engine._program.run({name: self._load(name) for name in self._shapes})
+        was_disturbed = not np.array_equal(scratch[: mark.size], mark)  # By another request, meanwhile.
+        for name in self._outputs:
+            data = formats.to_bytes(
+                self._engine._ports[name], self._engine.get_tensor_format(name), answers[name]
+            )
+            self._store(name, ~data if was_disturbed else data)
+
+    def _load(self, name):
+        port, shape = self._engine._ports[name], self._shapes[name]
+        if port.is_shape_tensor:
+            return np.array(self._shape_values[name], port.dtype).reshape(shape)
+        return formats.load(port, self._engine.get_tensor_format(name), shape, self._spans[name][0])
+
+    def _store(self, name, data):
+        target = formats.memory(*self._spans[name])[: data.size]
+        fault = self._fault if name == self._outputs[0] else None
+        if fault == "legacy-memset":
+            self._cleared.wait(HEAD_START_S)
+            data += target
+        if fault == "drift":
+            data[self._engine._ports[name].dtype.itemsize - 1] ^= 0x40
+        target[:] = data
+
+    def _require_live_memory(self):
+        for name, (address, size_bytes) in self._borrowed.items():
+            require(
+                gpu.is_device_memory(address, size_bytes), f"{name} is not {size_bytes} bytes of live memory"
+            )

@@ -1,0 +1,43 @@
+"""What a test can ask of the stand-in: through the environment, or in a model's `knobs` metadata."""
+
+import json
+import os
+from dataclasses import dataclass, field
+
+FLAVOUR_VARIABLE = "STANDIN_TENSORRT"
+KNOBS_VARIABLE = "STANDIN_TENSORRT_KNOBS"
+VERSIONS = {"10": "10.16.1.11", "11": "11.4.0.106", "rtx": "1.7.1.116"}
+FAULTS = ("legacy-memset", "crash", "hang", "drift", "host-sync", "out-of-memory")
+
+
+@dataclass(frozen=True)
+class Knobs:
+    fault: str | None = None
+    """One of FAULTS:
+
+    legacy-memset   clears the first output on the legacy stream, and then accumulates into it
+    crash           a segmentation fault inside enqueue
+    hang            queues work that never finishes
+    drift           flips a bit of the first output
+    host-sync       waits for the stream inside enqueue
+    out-of-memory   creates a context, but refuses to give it shapes
+    """
+    fault_batch: int | None = None
+    """Only where the first input has this size on axis 0."""
+    fault_after: int = 0
+    """Spare this many enqueues of each context."""
+    refuse: list[str] = field(default_factory=list)
+    """Calls that log an error and return False or None. From the environment only."""
+    aux_streams: int = 0
+    formats: dict[str, str] = field(default_factory=dict)
+    """CHW4 or HWC8, by tensor."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """By output, the input whose memory it must share."""
+    host_outputs: list[str] = field(default_factory=list)
+
+    def __post_init__(self):
+        assert self.fault in (None, *FAULTS), self.fault
+
+
+def read_knobs(of_model="{}"):
+    return Knobs(**json.loads(os.environ.get(KNOBS_VARIABLE, "{}")) | json.loads(of_model))
