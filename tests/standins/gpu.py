@@ -36,6 +36,7 @@ class Knobs:
     """False is a machine that has no NVML, such as a Jetson."""
     nvml_lost_after: int | None = None
     """After so many queries, the GPU has fallen off the bus."""
+    nvml_hangs_after: int | None = None
     clock_event_reasons: int = 0
     other_processes: int = 0
 

@@ -1,0 +1,112 @@
+"""One GPU as NVML sees it. streambench only ever reads: it changes no setting."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from typing import Any
+
+import pynvml as nvml
+
+Query = Callable[[Any], Any]
+
+# The other reasons for a lower clock are idleness and settings, which are not throttling.
+THROTTLE_NAMES = {
+    nvml.nvmlClocksEventReasonSwPowerCap: "power-cap",
+    nvml.nvmlClocksEventReasonHwSlowdown: "hardware-slowdown",
+    nvml.nvmlClocksEventReasonSyncBoost: "sync-boost",
+    nvml.nvmlClocksEventReasonSwThermalSlowdown: "software-thermal",
+    nvml.nvmlClocksEventReasonHwThermalSlowdown: "hardware-thermal",
+    nvml.nvmlClocksEventReasonHwPowerBrakeSlowdown: "power-brake",
+}
+# What a consumer card, MIG, WSL or an old driver answers. It will not change, and it is no fault.
+NEVER_ANSWERED = (
+    nvml.NVMLError_NotSupported,
+    nvml.NVMLError_NoPermission,
+    nvml.NVMLError_FunctionNotFound,
+    nvml.NVMLLibraryMismatchError,
+)
+
+
+def _throttle_reasons(gpu: Any) -> str:
+    try:
+        reasons = nvml.nvmlDeviceGetCurrentClocksEventReasons(gpu)
+    except nvml.NVMLError_FunctionNotFound:  # An older driver has only the older name.
+        reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)
+    return ",".join(name for bit, name in THROTTLE_NAMES.items() if reasons & bit)
+
+
+def _other_processes(gpu: Any) -> int:
+    """One of them is the engine's. It cannot be picked out: in a container, NVML gives the host's pids."""
+    return max(len(nvml.nvmlDeviceGetComputeRunningProcesses(gpu)) - 1, 0)
+
+
+# By field of TelemetrySample. Energy comes first, nearest to the sample's time.
+READINGS: dict[str, Query] = {
+    "energy_j": lambda gpu: nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1e3,
+    "power_w": lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1e3,
+    "sm_clock_mhz": lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
+    "memory_clock_mhz": lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM),
+    "temperature_c": lambda gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
+    "gpu_percent": lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+    # Version 2 leaves out what the driver reserves for itself.
+    "gpu_memory_bytes": lambda gpu: nvml.nvmlDeviceGetMemoryInfo(gpu, nvml.nvmlMemory_v2).used,
+    "throttle_reasons": _throttle_reasons,
+    "other_processes": _other_processes,
+}
+VERSIONS: dict[str, Query] = {
+    "driver": lambda gpu: nvml.nvmlSystemGetDriverVersion(),
+    "vbios": lambda gpu: nvml.nvmlDeviceGetVbiosVersion(gpu),
+}
+SETTINGS: dict[str, Query] = {
+    "power_limit_w": lambda gpu: nvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1e3,
+    "max_sm_clock_mhz": lambda gpu: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_SM),
+    "max_memory_clock_mhz": lambda gpu: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_MEM),
+    "application_sm_clock_mhz": lambda gpu: nvml.nvmlDeviceGetApplicationsClock(gpu, nvml.NVML_CLOCK_SM),
+    "application_memory_clock_mhz": lambda gpu: nvml.nvmlDeviceGetApplicationsClock(gpu, nvml.NVML_CLOCK_MEM),
+    "ecc": lambda gpu: "on" if nvml.nvmlDeviceGetCurrentEccMode(gpu) else "off",
+    "persistence_mode": lambda gpu: "on" if nvml.nvmlDeviceGetPersistenceMode(gpu) else "off",
+}
+
+
+class NvmlGpu:
+    """Found by UUID, since NVML's index is not CUDA's. Whatever goes wrong is added to `problems`."""
+
+    def __init__(self, uuid: str, problems: list[str]) -> None:
+        self._problems = problems
+        self._never_answered: set[str] = set()
+        self._started = False
+        self._handle = None
+        try:
+            nvml.nvmlInit()
+            self._started = True
+            self._handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        except nvml.NVMLError_NotFound:
+            problems.append(f"there is no GPU telemetry: NVML does not know {uuid}.")
+        except nvml.NVMLError as error:
+            problems.append(f"there is no GPU telemetry: {str(error).rstrip('.')}.")
+
+    def ask(self, queries: Mapping[str, Query]) -> dict[str, Any]:
+        """The answers that there are, by name."""
+        answers = {}
+        for name, query in queries.items():
+            if self._handle is None or name in self._never_answered:
+                continue
+            try:
+                answers[name] = query(self._handle)
+            except NEVER_ANSWERED:
+                self._never_answered.add(name)
+            except Exception as error:  # Telemetry is never worth a run.
+                if (problem := f"NVML failed, so GPU telemetry has gaps: {error}.") not in self._problems:
+                    self._problems.append(problem)
+        return answers
+
+    def close(self) -> None:
+        if self._started:
+            self._started, self._handle = False, None
+            with suppress(nvml.NVMLError):
+                nvml.nvmlShutdown()
+
+
+def describe_gpu(uuid: str) -> tuple[dict[str, str], dict[str, float | str]]:
+    """Its versions and its settings, for `Environment`. What NVML cannot tell is left out."""
+    with closing(NvmlGpu(uuid, problems=[])) as gpu:
+        return gpu.ask(VERSIONS), gpu.ask(SETTINGS)

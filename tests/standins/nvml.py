@@ -1,0 +1,170 @@
+"""A strict libnvidia-ml.so.1. It has two GPUs, and the one that CUDA calls 0 is its 1.
+
+It offers no function that changes a setting. Its figures are made up.
+"""
+
+import atexit
+import ctypes
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from ctypes import POINTER, c_char_p, c_uint, c_ulonglong, c_void_p
+
+import pynvml as nvml
+
+from tests.standins.exports import Exports, StatusError, unversioned, write_text
+from tests.standins.gpu import GPU_UUID, LEAK_EXIT_STATUS, Knobs
+
+DRIVER_VERSION = "999.10.01"
+POWER_MW = 120_500
+USED_BYTES, RESERVED_BYTES = 3 << 20, 1 << 20
+CLOCKS_MHZ = {nvml.NVML_CLOCK_SM: 1500, nvml.NVML_CLOCK_MEM: 7000}
+OUR_GPU, OTHER_GPU = 0x7100, 0x7000
+HANDLE_BY_UUID = {"GPU-ffffffff-0000-0000-0000-000000000000": OTHER_GPU, GPU_UUID: OUR_GPU}
+FIRST_HOST_PID = 5_000_000  # As seen from a container: no such process exists here.
+
+knobs = Knobs.of_this_process()
+calls = Counter()
+system, device = Exports(), Exports()
+open_sessions = []
+
+
+def require(condition, status=nvml.NVML_ERROR_INVALID_ARGUMENT):
+    if not condition:
+        raise StatusError(status)
+
+
+def dispatch(symbol, held_gil, *words):
+    name = unversioned(symbol)
+    calls[name] += 1
+    try:
+        return knobs.injected_status(name, calls[name] - 1) or _call(symbol, name, words)
+    except StatusError as error:
+        return error.status
+
+
+def _call(symbol, name, words):
+    require(open_sessions or name == "nvmlInitWithFlags", nvml.NVML_ERROR_UNINITIALIZED)
+    if name in system:
+        return system[name](words)
+    require(symbol in device, nvml.NVML_ERROR_NOT_SUPPORTED)
+    require(words[0] in HANDLE_BY_UUID.values())
+    require(words[0] == OUR_GPU, nvml.NVML_ERROR_NO_PERMISSION)
+    queries = sum(count for name, count in calls.items() if name not in system)
+    if knobs.nvml_hangs_after is not None and queries > knobs.nvml_hangs_after:
+        atexit.unregister(_report_leak)
+        threading.Event().wait()
+    require(knobs.nvml_lost_after is None or queries <= knobs.nvml_lost_after, nvml.NVML_ERROR_GPU_IS_LOST)
+    return device[symbol](words[1:])
+
+
+@atexit.register
+def _report_leak():
+    if open_sessions and not knobs.allow_leaks:
+        sys.stdout.flush()
+        print("stand-in NVML: nvmlShutdown was not called", file=sys.stderr, flush=True)
+        os._exit(LEAK_EXIT_STATUS)
+
+
+@system("nvmlInitWithFlags")
+def initialise(flags: c_uint):
+    open_sessions.append(flags)
+
+
+@system("nvmlShutdown")
+def shut_down():
+    open_sessions.pop()
+
+
+@system("nvmlSystemGetDriverVersion")
+def get_driver_version(address, capacity: c_uint):
+    write_text(address, capacity, DRIVER_VERSION)
+
+
+@system("nvmlDeviceGetCount")
+def count_devices(count: POINTER(c_uint)):
+    count[0] = len(HANDLE_BY_UUID)
+
+
+@system("nvmlDeviceGetHandleByIndex")
+def get_handle_by_index(index: c_uint, handle: POINTER(c_void_p)):
+    require(index < len(HANDLE_BY_UUID))
+    handle[0] = list(HANDLE_BY_UUID.values())[index]
+
+
+@system("nvmlDeviceGetHandleByUUID")
+def get_handle_by_uuid(uuid: c_char_p, handle: POINTER(c_void_p)):
+    require(uuid.decode() in HANDLE_BY_UUID, nvml.NVML_ERROR_NOT_FOUND)
+    handle[0] = HANDLE_BY_UUID[uuid.decode()]
+
+
+def _export_constant(name, value):
+    @device(name)
+    def get(result: POINTER(c_uint)):
+        result[0] = value
+
+
+def _export_clock(name, offset_mhz):
+    @device(name)
+    def get(clock: c_uint, result: POINTER(c_uint)):
+        require(clock in CLOCKS_MHZ)
+        result[0] = CLOCKS_MHZ[clock] + offset_mhz
+
+
+_export_constant("nvmlDeviceGetPowerUsage", POWER_MW)
+_export_constant("nvmlDeviceGetEnforcedPowerLimit", 250_000)
+_export_constant("nvmlDeviceGetPersistenceMode", 1)
+_export_clock("nvmlDeviceGetClockInfo", 0)
+_export_clock("nvmlDeviceGetApplicationsClock", 100)
+_export_clock("nvmlDeviceGetMaxClockInfo", 500)
+
+
+@device("nvmlDeviceGetVbiosVersion")
+def get_vbios_version(address, capacity: c_uint):
+    write_text(address, capacity, "99.00.01")
+
+
+@device("nvmlDeviceGetEccMode")
+def get_ecc_mode(current: POINTER(c_uint), pending: POINTER(c_uint)):
+    current[0], pending[0] = 0, 1
+
+
+@device("nvmlDeviceGetTemperature")
+def get_temperature(sensor: c_uint, celsius: POINTER(c_uint)):
+    require(sensor == nvml.NVML_TEMPERATURE_GPU)
+    celsius[0] = 61
+
+
+@device("nvmlDeviceGetTotalEnergyConsumption")
+def get_energy(millijoules: POINTER(c_ulonglong)):
+    millijoules[0] = int(time.perf_counter() * POWER_MW)
+
+
+@device("nvmlDeviceGetUtilizationRates")
+def get_utilisation(rates: POINTER(nvml.c_nvmlUtilization_t)):
+    rates[0].gpu, rates[0].memory = 87, 40
+
+
+@device("nvmlDeviceGetMemoryInfo_v2")
+def get_memory(memory: POINTER(nvml.c_nvmlMemory_v2_t)):
+    info = memory[0]
+    require(info.version == nvml.nvmlMemory_v2, nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+    info.total, info.reserved, info.used = knobs.memory_bytes, RESERVED_BYTES, USED_BYTES
+    info.free = max(info.total - info.reserved - info.used, 0)
+
+
+@device("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+def get_clock_event_reasons(reasons: POINTER(c_ulonglong)):
+    reasons[0] = knobs.clock_event_reasons
+
+
+@device("nvmlDeviceGetComputeRunningProcesses_v3")
+def get_processes(count: POINTER(c_uint), address):
+    """The engine's process, and the others."""
+    capacity, count[0] = count[0], 1 + knobs.other_processes
+    require(capacity >= count[0], nvml.NVML_ERROR_INSUFFICIENT_SIZE)
+    processes = ctypes.cast(address, POINTER(nvml.c_nvmlProcessInfo_v3_t))
+    for index in range(count[0]):
+        processes[index].pid = FIRST_HOST_PID + index
