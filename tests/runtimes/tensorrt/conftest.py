@@ -1,3 +1,4 @@
+import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
@@ -30,3 +31,15 @@ def open_model(cuda):
             return cleanup.enter_context(closing(ModelWorkload(cuda, find_model(spec.source), spec)))
 
         yield open_workload
+
+
+@pytest.fixture
+def library(tmp_path, compilers):
+    def compile_library(source):
+        path = tmp_path / "libplugin.so"
+        subprocess.run(
+            ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", path], input=source, text=True, check=True
+        )
+        return path
+
+    return compile_library

@@ -1,4 +1,4 @@
-"""Small ONNX models, each with one feature that an engine must handle."""
+"""Small ONNX models, each with one feature that an engine must handle, and a plugin library."""
 
 import json
 
@@ -29,6 +29,23 @@ UNPOOL = """(float[1,1,2,2] x, int64[1,1,2,2] at) => (float[1,1,4,4] y) {
     ["decoder/unpool"] y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(x, at)
 }"""
 NEEDS_PLUGIN = '(float[batch,4] x) => (float[batch,4] y) { ["head"] y = YoloLayer(x) }'
+
+# The packages have no headers, so this lays out the virtual functions of IPluginCreatorV3One itself.
+LISTS_ONE_CREATOR = """
+struct Interface { const char *kind; int major, minor; };
+struct Creator {
+    virtual int language() { return 0; }
+    virtual Interface interface() { return {"PLUGIN CREATOR_V3ONE", 1, 0}; }
+    virtual ~Creator() {}
+    virtual void *create() { return 0; }
+    virtual void *fields() { return 0; }
+    virtual const char *name() { return "Listed"; }
+    virtual const char *version() { return "1"; }
+    virtual const char *space() { return ""; }
+} *creators[] = {new Creator};
+extern "C" void setLoggerFinder(void *) {}
+extern "C" Creator **getCreators(int *count) { *count = 1; return creators; }
+"""
 
 
 def save(path, graph, **knobs):

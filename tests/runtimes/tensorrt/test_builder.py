@@ -1,6 +1,5 @@
 """The real parser and builder, which TensorRT-RTX runs with no GPU."""
 
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -20,40 +19,11 @@ from tests.runtimes.tensorrt import graphs
 
 PLAN_MAGIC = (b"vtrt", b"ftrt")
 
-# The packages have no headers, so this lays out the virtual functions of IPluginCreatorV3One itself.
-LISTS_ONE_CREATOR = """
-struct Interface { const char *kind; int major, minor; };
-struct Creator {
-    virtual int language() { return 0; }
-    virtual Interface interface() { return {"PLUGIN CREATOR_V3ONE", 1, 0}; }
-    virtual ~Creator() {}
-    virtual void *create() { return 0; }
-    virtual void *fields() { return 0; }
-    virtual const char *name() { return "Listed"; }
-    virtual const char *version() { return "1"; }
-    virtual const char *space() { return ""; }
-} *creators[] = {new Creator};
-extern "C" void setLoggerFinder(void *) {}
-extern "C" Creator **getCreators(int *count) { *count = 1; return creators; }
-"""
-
 
 def recipe(source, gpu=None, **flags):
     spec = spec_from_flags(str(source), **flags)
     file = find_model(spec.source)
     return Recipe.of(file, spec, Feed(read_signature(file.path), spec), gpu)
-
-
-@pytest.fixture
-def library(tmp_path):
-    def compile_library(source):
-        path = tmp_path / "libplugin.so"
-        subprocess.run(
-            ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", path], input=source, text=True, check=True
-        )
-        return path
-
-    return compile_library
 
 
 def build_with(plugin):
@@ -157,13 +127,13 @@ def test_a_library_that_registers_itself_is_loaded(library, capfd):
 
 
 def test_the_creators_that_a_library_lists_reach_the_registry(library):
-    build_with(library(LISTS_ONE_CREATOR))
+    build_with(library(graphs.LISTS_ONE_CREATOR))
     assert "Listed" in [creator.name for creator in load_tensorrt().get_plugin_registry().all_creators]
 
 
 def test_a_library_that_tensorrt_rejects_is_named_with_the_reason(library):
     with pytest.raises(EngineError, match=r"(?s)plugins of libplugin\.so.*No creator returned"):
-        build_with(library(LISTS_ONE_CREATOR.replace("*count = 1", "*count = 0")))
+        build_with(library(graphs.LISTS_ONE_CREATOR.replace("*count = 1", "*count = 0")))
 
 
 def test_a_plugin_library_that_cannot_be_loaded_is_bad_input(tmp_path):

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bench_lib.errors import CaptureError, InputError, UnsupportedBatchError
+from bench_lib.errors import CaptureError, EngineError, InputError, UnsupportedBatchError
 from bench_lib.jobs.build import build_engine
 from bench_lib.models.signature import InputSignature, ShapeRange
 from bench_lib.runtimes.tensorrt import loading
@@ -150,3 +150,14 @@ def test_a_plan_that_was_cut_short_is_bad_input(plan_file, open_model):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(InputError, match=r"cut short|damaged"):
         open_model(path)
+
+
+def test_a_node_that_the_parser_refuses_is_named(model, open_model):
+    with pytest.raises(EngineError, match=r'(?s)node 0 "head" \(YoloLayer\): Plugin not found.*--plugin'):
+        open_model(model(graphs.NEEDS_PLUGIN))
+
+
+def test_an_engine_runs_beside_a_plugin_library(cuda, model, open_model, library):
+    plugin = library(graphs.LISTS_ONE_CREATOR.replace("Listed", "Beside"))
+    workload = open_model(model(graphs.DOUBLE), plugin=[plugin])
+    assert_array_equal(answer(cuda, workload, {"x": np.ones((1, 4), np.float32)})["y"], 2)
