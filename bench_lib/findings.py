@@ -1,6 +1,7 @@
 """The typed record of something wrong or doubtful."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue
 
@@ -41,3 +42,17 @@ class Finding(Record):
     @property
     def fails(self) -> bool:
         return self.severity == "error" and self.waived is None
+
+    def repeats(self, earlier: "Finding") -> bool:
+        """Whether it adds nothing: a warning stands once for a model, and an error once for a cell."""
+        if (self.kind, self.model, self.node) != (earlier.kind, earlier.model, earlier.node):
+            return False
+        if self.severity == "warning":
+            return (self.provocation, self.cause) == (earlier.provocation, earlier.cause)
+        return earlier.severity == "error" and (self.batch, self.streams) == (earlier.batch, earlier.streams)
+
+    def with_arrays(self, **groups: Mapping[str, Any]) -> Self:
+        arrays = {
+            f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
+        }
+        return self.replace(arrays=self.arrays | arrays)

@@ -17,6 +17,7 @@ METHOD = "streambench-1"
 RunKind = Literal["bench", "run", "check"]
 RuntimeName = Literal["tensorrt", "onnxruntime"]
 CellStatus = Literal["ok", "drift", "skipped", "failed"]
+StopReason = Literal["duration", "margin", "time limit", "overloaded"]
 
 # One row a request. `_s` columns are seconds since the run started, on the clock that telemetry shares.
 REQUEST_ROW = np.dtype(
@@ -123,6 +124,12 @@ class CellResult(Record):
     wrong: int = 0
     rounds: int = 0
     measured_s: float | None = None
+    stopped: StopReason | None = None
+    """Why the measuring ended. None while it goes on."""
+    steady: bool | None = None
+    """Whether every warm-up ended because the speed had settled."""
+    graph: bool | None = None
+    """Whether inference was a replayed graph."""
 
     queries_per_s: float | None = None
     samples_per_s: float | None = None
@@ -150,6 +157,10 @@ class CellResult(Record):
     @property
     def cell(self) -> Cell:
         return Cell(self.model, self.batch, self.streams)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.stopped is not None or self.status in ("skipped", "failed")
 
 
 def exit_status(cells: Iterable[CellResult], findings: Iterable[Finding]) -> ExitStatus:

@@ -31,3 +31,16 @@ NoTransfers = Annotated[bool, Option("--no-transfers", help="Time the inference 
 NoVerify = Annotated[bool, Option("--no-verify", help="Do not check the answers.")]
 Store = Annotated[Path, Option(metavar="DIR", help="Where runs and pages are kept.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+FromSuite = Annotated[
+    Path | None,
+    Option("--suite", metavar="FILE", help="Take MODEL, by its name, and its settings from this suite."),
+]
+NoGraphs = Annotated[
+    bool, Option("--no-graphs", help="Enqueue every request, instead of replaying a CUDA graph.")
+]
+
+
+def switches(*, no_transfers: bool, no_verify: bool, no_graphs: bool) -> dict[str, bool]:
+    """The suite's keys for the `--no-` flags that were given."""
+    given = {"transfers": no_transfers, "verify": no_verify, "graphs": no_graphs}
+    return {key: False for key, is_off in given.items() if is_off}

@@ -7,6 +7,8 @@ from rich.text import Text
 
 # No markup: a tensor called "[red]" must stay text.
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+if not stdout.is_terminal:
+    stdout.width = 200  # A log has no edge to fold a table at.
 stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 

@@ -30,6 +30,8 @@ class Bindings:
     tensors: Mapping[str, Span]
     scratch: Span
     """Shared with the other contexts of the lane. Nothing in it lasts from one request to the next."""
+    lane: int = 0
+    """Contexts of one lane never run at the same time."""
 
 
 class Context(ABC):

@@ -56,6 +56,9 @@ class Run:
                 f"{folder} is damaged: {str(error).splitlines()[0]}", "Restore the folder, or delete it."
             ) from error
 
+    def result(self, cell: Cell) -> CellResult | None:
+        return next((result for result in self.cells if result.cell == cell), None)
+
     def requests(self, cell: Cell) -> pd.DataFrame:
         """One row a request: `round`, and the columns of `REQUEST_ROW`."""
         return self._read_rounds("requests", cell, ["round", *(REQUEST_ROW.names or ())])
@@ -73,9 +76,8 @@ class Run:
 
     def save_round(self, result: CellResult, requests: Array, telemetry: Sequence[TelemetrySample]) -> None:
         """Save the cell's latest round, and then `result`, which sums up all its rounds."""
-        readings = pd.DataFrame(telemetry, columns=list(TelemetrySample._fields)).astype(_TELEMETRY_TYPES)
-        for table, frame in (("requests", pd.DataFrame(requests)), ("telemetry", readings)):
-            frame.insert(0, "round", result.rounds)
+        frames = round_frames(result.rounds, requests, telemetry)
+        for table, frame in zip(("requests", "telemetry"), frames, strict=True):
             with replacing(self._round_path(table, result.cell, result.rounds)) as file:
                 frame.to_parquet(file, compression="zstd", index=False)
         self.save_cell(result)
@@ -110,6 +112,16 @@ class Run:
         paths = [self._round_path(table, cell, number) for number in range(1, rounds + 1)]
         frames = [pd.read_parquet(path) for path in paths if path.exists()]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
+
+
+def round_frames(
+    number: int, requests: Array, telemetry: Sequence[TelemetrySample]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    readings = pd.DataFrame(telemetry, columns=list(TelemetrySample._fields)).astype(_TELEMETRY_TYPES)
+    frames = pd.DataFrame(requests), readings
+    for frame in frames:
+        frame.insert(0, "round", number)
+    return frames
 
 
 def _read(adapter: TypeAdapter[list[T]], path: Path) -> list[T]:

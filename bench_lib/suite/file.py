@@ -41,7 +41,7 @@ def load_suite(path: Path) -> Suite:
         line = _line_of(text, ("models", renamed[0], "name"))
         raise InputError(f"{path}:{line}: a model's name is that of its table.", 'Remove the key "name".')
     refuse_huge_grid(models)
-    return Suite(runtime=top.runtime, models=tuple(_anchored(model, path) for model in models))
+    return Suite(path=path, runtime=top.runtime, models=tuple(_anchored(model, path) for model in models))
 
 
 def _parse_toml(path: Path, text: str) -> dict[str, Any]:

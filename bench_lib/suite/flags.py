@@ -9,35 +9,69 @@ from pydantic import ValidationError
 
 from bench_lib.errors import InputError
 from bench_lib.suite.problems import first_problem, suggest
-from bench_lib.suite.spec import ModelSpec, refuse_huge_grid
+from bench_lib.suite.spec import ModelSpec, RuntimeChoice, Suite, format_shape, refuse_huge_grid
 
-_FLAG_BY_KEY = {"shapes": "shape", "duration_s": "duration", "plugins": "plugin", "values": "value"}
+_FLAG_BY_KEY = {"shapes": "shape", "duration_s": "duration", "plugins": "plugin"}
+_PLAIN_FLAGS = {"inputs", "cpu_threads"}
+_RUN_FLAGS = {"duration_s", "rate", "arrivals", "graphs", "transfers"}
 # NAME:SHAPE, as trtexec has it. A name may hold colons, and commas part one input from the next.
 _NAMED_SHAPE = re.compile(r"\s*(.+?):([Bb\d]+(?:[xX×][Bb\d]+)*)\s*(?:,|$)")
 
 
 def spec_from_flags(
-    source: str,
+    model: str | ModelSpec,
     *,
     shape: Sequence[str] | Mapping[str, Any] | None = None,
     plugin: Sequence[Path | str] | None = None,
     duration: float | None = None,
     **options: Any,
 ) -> ModelSpec:
-    """`options` are keys of a suite's table. None stands for a flag that was not given."""
+    """`options` are keys of a suite's table. None stands for a flag that was not given.
+
+    `model` is a source, or a model of a suite for the flags to amend.
+    """
     shapes = shape if shape is None or isinstance(shape, Mapping) else _parse_shapes(shape)
-    table = {"name": _default_name(source), "source": source, "shapes": shapes, "plugins": plugin}
-    table |= {"duration_s": duration, **options}
+    flags = {"shapes": shapes, "plugins": plugin, "duration_s": duration, **options}
+    if isinstance(model, ModelSpec):
+        table = model.model_dump(exclude_unset=True)
+    else:
+        table = {"name": _default_name(model), "source": model}
     try:
-        spec = ModelSpec.model_validate({key: value for key, value in table.items() if value is not None})
+        spec = ModelSpec.model_validate(
+            table | {key: value for key, value in flags.items() if value is not None}
+        )
     except ValidationError as error:
         problem = first_problem(error)
         if problem.is_unknown_key:
             raise InputError(f"{problem.text}.", suggest(problem.keys[-1], ModelSpec.model_fields)) from error
-        flag = _FLAG_BY_KEY.get(problem.keys[0], problem.keys[0]).replace("_", "-")
-        raise InputError(f"for --{flag}, {problem.text}.", "See --help.") from error
+        raise InputError(f"for {_flag(problem.keys[0])}, {problem.text}.", "See --help.") from error
     refuse_huge_grid([spec])
     return spec
+
+
+def amend_suite(suite: Suite, *, runtime: RuntimeChoice | None, **flags: Any) -> Suite:
+    models = tuple(spec_from_flags(model, **flags) for model in suite.models)
+    refuse_huge_grid(models)
+    return suite.replace(runtime=runtime or suite.runtime, models=models)
+
+
+def as_flags(spec: ModelSpec, verb: str) -> list[str]:
+    """MODEL and the flags that give this record again, apart from its grid."""
+    words = [spec.source]
+    words += [
+        word for name, shape in spec.shapes.items() for word in ("--shape", f"{name}:{format_shape(shape)}")
+    ]
+    words += [word for plugin in spec.plugins for word in ("--plugin", str(plugin))]
+    chosen = spec.model_dump(
+        include=_PLAIN_FLAGS | (_RUN_FLAGS if verb == "run" else set()), exclude_defaults=True
+    )
+    for key, value in chosen.items():
+        words += [f"--no-{key}"] if value is False else [_flag(key), str(value)]
+    return words
+
+
+def _flag(key: str) -> str:
+    return "--" + _FLAG_BY_KEY.get(key, key).replace("_", "-")
 
 
 def _parse_shapes(flags: Sequence[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 
 from bench_lib.errors import InputError
 from bench_lib.record import Record
-from bench_lib.results import Cell
+from bench_lib.results import Cell, RuntimeName
 
 BATCH = "B"
 
@@ -88,10 +88,24 @@ class Options(Section):
     batch: GridAxis[Annotated[Size, Field(le=MAX_BATCH)]] = (1,)
     streams: GridAxis[Annotated[Size, Field(le=MAX_STREAMS)]] = (1,)
     duration_s: Seconds | None = None
+    """A fixed measuring time. Without one, a cell is measured until `margin` or `max_duration_s`."""
+    margin: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    max_duration_s: Seconds = 5.0
     timeout_s: Seconds = 300.0
+    rate: Annotated[float, Field(gt=0, le=1e7)] | None = None
+    """Requests a second, over all lanes. Without one, each lane is kept full."""
+    arrivals: Literal["constant", "poisson"] = "constant"
+    graphs: bool = True
     cpu_threads: Annotated[Size, Field(le=1024)] = 1
     transfers: bool = True
     verify: bool = True
+
+    def method(self, runtime: RuntimeName) -> dict[str, Any]:
+        """The options that change what the figures mean. Defaults are left out, so a new one splits no series."""
+        keys = {"rate", "arrivals", "graphs", "transfers"} | (
+            {"cpu_threads"} if runtime == "onnxruntime" else set()
+        )
+        return self.model_dump(include=keys, exclude_defaults=True)
 
 
 class ModelSpec(Options):
@@ -115,6 +129,7 @@ class ModelSpec(Options):
 class Suite(Section):
     runtime: RuntimeChoice = "auto"
     models: tuple[ModelSpec, ...]
+    path: Path | None = None
 
     @property
     def cells(self) -> list[Cell]:

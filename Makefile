@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# With an NVIDIA driver, TensorRT is installed; pycuda too, if there is an nvcc to compile it against.
+HAS_GPU := $(shell { nvidia-smi -L || ls /proc/driver/nvidia/gpus/*; } >/dev/null 2>&1 && echo yes)
+HAS_NVCC := $(shell command -v nvcc)
+EXTRAS ?= $(if $(HAS_GPU),tensorrt $(if $(HAS_NVCC),pycuda))
+
+.PHONY: help bench report test test-all lint clean
+.DELETE_ON_ERROR:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+bench: $(VENV)/.base $(EXTRAS:%=$(VENV)/.extra-%) ## Check and measure bench.toml, and write reports/index.html (flags: ARGS="...")
+	@$(BIN)/streambench bench $(ARGS)
+
+report: $(VENV)/.base ## Rebuild the pages from the stored runs
+	@$(BIN)/streambench report $(ARGS)
+
+test: $(VENV)/.extra-dev ## Run the tests that need no download and no browser
+	$(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS)
+
+test-all: lint ## Run the linters and every test: real pycuda, a browser and a hub model too
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: $(VENV)/.extra-dev ## Run ruff, mypy and import-linter
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean: ## Remove the virtual environment and the build caches; the runs stay
+	rm -rf $(VENV) .cache .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("streambench needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.extra-%: $(VENV)/.base
+	$(INSTALL) --editable '.[$*]' || { echo "error: the $* extra did not install. Fix that, or choose others: make bench EXTRAS=rtx" >&2; exit 1; }
+	@touch $@
+
+# cuda-bindings does the same job, so a toolkit that pycuda cannot compile against stops nothing.
+$(VENV)/.extra-pycuda: $(VENV)/.base
+	$(INSTALL) --editable '.[pycuda]' || echo "warning: pycuda did not compile, so cuda-bindings drives the GPU." >&2
+	@touch $@

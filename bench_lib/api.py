@@ -1,0 +1,56 @@
+"""The functions that `bench_lib` exports. docs/python.md is their reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench_lib.devices.protocol import Device
+from bench_lib.findings import Finding
+from bench_lib.jobs.progress import Progress
+from bench_lib.jobs.single import run_one
+from bench_lib.models.files import find_model
+from bench_lib.results import CellResult, RunKind, exit_status
+from bench_lib.runtimes.model import ModelWorkload
+from bench_lib.runtimes.protocol import Workload
+from bench_lib.suite.flags import spec_from_flags
+
+Model = str | Path | Callable[[Device], Workload]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `--json` prints, and the status that the command would exit with."""
+
+    run: Path
+    runtime: str
+    device: str
+    cells: list[CellResult]
+    findings: list[Finding]
+    exit_status: int
+
+
+def run(model: Model, **options: Any) -> Outcome:
+    """Measure one model, as `streambench run` does. Options are its flags, or the keys of a suite's table."""
+    return _outcome("run", model, options)
+
+
+def check(model: Model, **options: Any) -> Outcome:
+    """Check one model, as `streambench check` does. Options are its flags, or the keys of a suite's table."""
+    return _outcome("check", model, options)
+
+
+def open_model(device: Device, model: str | Path, **options: Any) -> Workload:
+    """A model as a workload, for a workload of your own to wrap. Close it when that one is closed."""
+    spec = spec_from_flags(str(model), **options)
+    return ModelWorkload(device, find_model(spec.source), spec)
+
+
+def _outcome(kind: RunKind, model: Model, options: dict[str, Any]) -> Outcome:
+    for key in ("transfers", "verify", "graphs"):
+        if options.pop(f"no_{key}", False):
+            options[key] = False
+    done = run_one(kind, model, Progress(), **options)
+    environment = done.header.environment
+    status = exit_status(done.cells, done.findings)
+    return Outcome(done.folder, environment.runtime, environment.device, done.cells, done.findings, status)

@@ -1,0 +1,50 @@
+"""`streambench bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from bench_lib.cli import flags
+
+
+def bench(
+    suite: Annotated[Path, Argument(metavar="[SUITE]", help="The suite file.")] = Path("bench.toml"),
+    batch: flags.Batch = None,
+    streams: flags.Streams = None,
+    runtime: flags.Runtime = None,
+    duration: flags.Duration = None,
+    cpu_threads: flags.CpuThreads = None,
+    no_transfers: flags.NoTransfers = False,
+    no_verify: flags.NoVerify = False,
+    no_graphs: flags.NoGraphs = False,
+    store: flags.Store = flags.DEFAULT_STORE,
+    json: flags.Json = False,
+) -> None:
+    """Check and measure every model of a suite, judge the run against history, and draw the pages.
+
+    Flags override the suite, for every model.
+
+    Example: `streambench bench bench.toml --store reports`
+    """
+    from bench_lib.cli.live import LiveProgress
+    from bench_lib.cli.outcome import print_run
+    from bench_lib.jobs.nightly import run_nightly
+    from bench_lib.results import exit_status
+    from bench_lib.store.store import Store
+    from bench_lib.suite.file import load_suite
+    from bench_lib.suite.flags import amend_suite
+
+    amended = amend_suite(
+        load_suite(suite),
+        runtime=runtime,
+        batch=batch,
+        streams=streams,
+        duration=duration,
+        cpu_threads=cpu_threads,
+        **flags.switches(no_transfers=no_transfers, no_verify=no_verify, no_graphs=no_graphs),
+    )
+    with LiveProgress() as progress:
+        run, page = run_nightly(amended, Store(store), progress)
+    print_run(run, page, json=json)
+    raise Exit(exit_status(run.cells, run.findings))

@@ -1,0 +1,53 @@
+"""Progress on stderr: a bar on a terminal, and plain lines in a log."""
+
+from typing import Self
+
+from rich import progress
+
+from bench_lib.cli.output import print_warning, stderr
+from bench_lib.jobs.progress import Progress
+from bench_lib.results import CellResult, Environment
+
+
+class LiveProgress(Progress):
+    def __init__(self) -> None:
+        self._bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.BarColumn(20),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=stderr,
+            transient=True,
+            disable=not stderr.is_terminal,
+            redirect_stdout=False,
+            refresh_per_second=4,  # Drawing takes CPU time from the measurement.
+        )
+        self._task = self._bar.add_task("finding the models", total=None)
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if stderr.is_terminal:
+            self._bar.stop()
+
+    def begin(self, environment: Environment, cells: int) -> None:
+        stderr.print(
+            f"{f'Measuring {cells} cell' + 's' * (cells > 1) if cells else 'Checking'} with {environment.label}"
+        )
+        self._bar.update(self._task, total=cells or None)
+
+    def doing(self, activity: str) -> None:
+        self._bar.update(self._task, description=activity)
+
+    def finished(self, result: CellResult) -> None:
+        self._bar.advance(self._task)
+        if not stderr.is_terminal:
+            stderr.print(f"{result.cell}: {result.status}")
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            print_warning(message)

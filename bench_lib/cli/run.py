@@ -1,0 +1,62 @@
+"""`streambench run`."""
+
+from typing import Annotated, Literal
+
+from typer import Exit, Option
+
+from bench_lib.cli import flags
+
+
+def run(
+    model: flags.Model,
+    batch: flags.Batch = None,
+    streams: flags.Streams = None,
+    shape: flags.Shape = None,
+    inputs: flags.Inputs = None,
+    plugin: flags.Plugin = None,
+    suite: flags.FromSuite = None,
+    runtime: flags.Runtime = None,
+    duration: flags.Duration = None,
+    rate: Annotated[
+        float | None, Option(metavar="PER_S", help="Send requests on a schedule, and count latency from it.")
+    ] = None,
+    arrivals: Annotated[
+        Literal["constant", "poisson"] | None, Option(help="The schedule of `--rate`.")
+    ] = None,
+    cpu_threads: flags.CpuThreads = None,
+    no_transfers: flags.NoTransfers = False,
+    no_verify: flags.NoVerify = False,
+    no_graphs: flags.NoGraphs = False,
+    store: flags.Store = flags.DEFAULT_STORE,
+    json: flags.Json = False,
+) -> None:
+    """Measure one model now, checking its answers as it goes.
+
+    Example: `streambench run yolo.onnx --batch 1,8 --streams 1,2 --shape images:Bx3x640x640`
+    """
+    from bench_lib.cli.live import LiveProgress
+    from bench_lib.cli.outcome import print_run
+    from bench_lib.jobs.single import run_one
+    from bench_lib.results import exit_status
+
+    with LiveProgress() as progress:
+        done = run_one(
+            "run",
+            model,
+            progress,
+            store=store,
+            suite=suite,
+            runtime=runtime,
+            batch=batch,
+            streams=streams,
+            shape=shape,
+            inputs=inputs,
+            plugin=plugin,
+            duration=duration,
+            rate=rate,
+            arrivals=arrivals,
+            cpu_threads=cpu_threads,
+            **flags.switches(no_transfers=no_transfers, no_verify=no_verify, no_graphs=no_graphs),
+        )
+    print_run(done, done.folder / "index.html", json=json)
+    raise Exit(exit_status(done.cells, done.findings))

@@ -1,0 +1,153 @@
+"""Outputs that are sets of records: a detector's boxes come in any order, and old bytes follow them."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from bench_lib.errors import InputError
+from bench_lib.suite.problems import suggest
+from bench_lib.suite.spec import Detections
+from bench_lib.tensors import Array, Arrays, is_float
+
+# The names that EfficientNMS, BatchedNMS and the common exporters give their count.
+_COUNT_NAME = re.compile(r"num_?(dets?|detections|boxes)$|^(keep_?)?count$", re.IGNORECASE)
+_RECORD_SIZES = range(4, 129)  # From a bare box to one with key points or mask coefficients.
+_MIN_RECORDS = 8
+
+
+def align(expected: Arrays, actual: Arrays, layouts: Sequence[Detections]) -> Arrays:
+    """`actual` with the freedom of its sets taken out, so that it compares element by element.
+
+    Its records take the order of `expected`, and so does whatever lies past the count. Counts come first.
+    """
+    aligned = dict(actual)
+    for layout in layouts:
+        if any(expected[name].shape != actual[name].shape for name in layout.outputs):
+            continue
+        aligned |= {name: actual[name].copy() for name in layout.outputs}
+        counts, tables = _tables(expected, layout)
+        actual_counts, actual_tables = _tables(aligned, layout)
+        for sample in np.flatnonzero(counts == actual_counts):
+            _align_sample(counts[sample], [t[sample] for t in tables], [t[sample] for t in actual_tables])
+    return {layout.count: aligned[layout.count] for layout in layouts if layout.count} | aligned
+
+
+def busyness(answer: Arrays, layouts: Sequence[Detections]) -> float:
+    """How much an answer holds: its records or, where it has none, its non-zero elements."""
+    if layouts:
+        return float(sum(_tables(answer, layout)[0].sum() for layout in layouts))
+    return float(sum(np.count_nonzero(values) for values in answer.values()))
+
+
+def check_declared(layout: Detections, answer: Arrays) -> None:
+    for name in (*layout.outputs, *filter(None, [layout.count])):
+        if name not in answer:
+            raise InputError(f'`detections` names "{name}", which is no output.', suggest(name, answer))
+    shapes = {name: list(answer[name].shape) for name in layout.outputs}
+    if layout.count:
+        fits = _are_counted_by(answer[layout.count], [answer[name] for name in layout.outputs])
+    else:
+        fits = (
+            len(shapes) == 1
+            and _by_sample(answer[layout.outputs[0]])[0, 1:].size % (layout.record_size or 1) == 0
+        )
+    if not fits:
+        raise InputError(
+            f"`detections` does not fit the outputs {shapes}.",
+            "With count, each output is [batch, records, ...]. With record_size, one output is a count and "
+            "then whole records, for each sample.",
+        )
+
+
+def find_nms_layout(answer: Arrays) -> list[Detections]:
+    """Names settle this one, so it needs no declaration."""
+    for name, counts in answer.items():
+        if _COUNT_NAME.search(name):
+            tables = [other for other in answer if other != name and _are_counted_by(counts, [answer[other]])]
+            tables = [other for other in tables if answer[other].shape[1] == answer[tables[0]].shape[1]]
+            if tables:
+                return [Detections(outputs=tuple(tables), count=name)]
+    return []
+
+
+def guess_counted_layouts(answers: Sequence[Arrays]) -> list[Detections]:
+    """Outputs that look like a count and then records. The answers were written over zeros."""
+    guesses = []
+    for name, first in answers[0].items():
+        if (
+            first.size
+            and is_float(first.dtype)
+            and all(answer[name].shape == first.shape for answer in answers)
+        ):
+            rows = np.concatenate([_by_sample(answer[name]) for answer in answers]).astype(np.float64)
+            if record_size := _guess_record_size(rows):
+                guesses.append(Detections(outputs=(name,), record_size=record_size))
+    return guesses
+
+
+def as_toml(layout: Detections) -> str:
+    fields = ", ".join(
+        f"{key} = {json.dumps(value)}" for key, value in layout.model_dump(exclude_none=True).items()
+    )
+    return f"{{ {fields} }}"
+
+
+def _guess_record_size(rows: Array) -> int | None:
+    counts, bodies = rows[:, 0], rows[:, 1:]
+    if not (np.isfinite(counts).all() and (counts >= 0).all() and (counts == np.round(counts)).all()):
+        return None
+    written = np.array([np.flatnonzero(body).max(initial=-1) + 1 for body in bodies])
+    for size in _RECORD_SIZES:
+        capacity, rest = divmod(bodies.shape[1], size)
+        ends_in_last_record = np.ceil(written / size) == np.minimum(counts, capacity)
+        if not rest and capacity >= _MIN_RECORDS and ends_in_last_record.all() and (counts < capacity).any():
+            return size
+    return None
+
+
+def _are_counted_by(counts: Array, tables: Sequence[Array]) -> bool:
+    leading = {table.shape[:2] for table in tables}
+    return len(leading) == 1 and all(table.ndim > 1 and len(table) == counts.size for table in tables)
+
+
+def _by_sample(values: Array) -> Array:
+    return values.reshape(len(values) if values.ndim > 1 else 1, -1)
+
+
+def _tables(answer: Arrays, layout: Detections) -> tuple[Array, list[Array]]:
+    """Each sample's count, and views of the records as [sample, record, field]."""
+    if layout.count:
+        tables = [answer[name] for name in layout.outputs]
+        return answer[layout.count].reshape(-1), [
+            t.reshape(*t.shape[:2], math.prod(t.shape[2:])) for t in tables
+        ]
+    rows = _by_sample(answer[layout.outputs[0]])
+    return rows[:, 0], [rows[:, 1:].reshape(len(rows), -1, layout.record_size or 1)]
+
+
+def _align_sample(count: float, expected: list[Array], actual: list[Array]) -> None:
+    # Past its capacity a correct engine keeps whichever records came first, so only the count can be judged.
+    kept = int(count) if 0 <= count <= len(expected[0]) else 0
+    order = _matching(
+        *(np.hstack([table[:kept].astype(np.float64) for table in side]) for side in (expected, actual))
+    )
+    for wanted, table in zip(expected, actual, strict=True):
+        table[:kept] = table[order]
+        table[kept:] = wanted[kept:]
+
+
+def _matching(expected: Array, actual: Array) -> Array:
+    """For each expected record, the actual one that stands for it."""
+    order = np.empty(len(expected), np.intp)
+    order[np.lexsort(expected.T)] = np.lexsort(actual.T)
+    if np.array_equal(expected, actual[order], equal_nan=True):
+        return order
+    # Rounding can swap neighbours in a sort. SciPy is imported only then, as it is slow to load.
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    finite = [np.nan_to_num(side, posinf=1e30, neginf=-1e30) for side in (expected, actual)]
+    return np.asarray(linear_sum_assignment(cdist(*finite, "cityblock"))[1])

@@ -1,0 +1,94 @@
+"""What an engine answers when it runs alone, and how far that can be trusted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bench_lib.drift.compare import Judge, typical_size
+from bench_lib.drift.detections import as_toml, check_declared, find_nms_layout, guess_counted_layouts
+from bench_lib.drift.solo import open_solo
+from bench_lib.findings import Finding
+from bench_lib.runtimes.lane import Rig
+from bench_lib.suite.spec import Detections
+from bench_lib.tensors import Arrays
+
+REPEATS = 3
+REPEATED_INPUTS = 4
+# Variation beyond this share of an output's values is no longer rounding, and would hide real faults.
+MAX_VARIATION = 0.01
+
+
+@dataclass(frozen=True)
+class Golden:
+    answers: Sequence[Arrays]
+    """One for each input of the pool."""
+    judge: Judge
+    guessed: Sequence[Detections]
+
+    def doubts(self) -> Iterator[Finding]:
+        """Warnings about whatever weakens a comparison with these answers."""
+        if self.guessed:
+            yield _undeclared_layout(self.guessed)
+        for name, variation in self.judge.variation.items():
+            size = max(typical_size(answer[name]) for answer in self.answers[:REPEATED_INPUTS])
+            if variation.share > MAX_VARIATION or variation.largest > MAX_VARIATION * size:
+                yield _unsteady(name, variation.largest, variation.share)
+        if not any(self.judge.difference(self.answers[0], other) for other in self.answers[1:]):
+            yield _indistinct(len(self.answers))
+
+
+def record_golden(rig: Rig) -> Golden:
+    answers = _run_alone(rig, len(rig.pool))
+    layouts, guessed = _detection_layouts(rig, answers)
+    # Each repeat has a fresh context and the same history, so that leftover state cannot pass for variation.
+    repeats = [_run_alone(rig, min(REPEATED_INPUTS, len(answers))) for _ in range(REPEATS)]
+    pairs = [pair for repeat in repeats for pair in zip(answers, repeat, strict=False)]
+    return Golden(answers, Judge.from_repeats(layouts, pairs), guessed)
+
+
+def _run_alone(rig: Rig, count: int) -> list[Arrays]:
+    with open_solo(rig) as solo:
+        return [solo.answer(number) for number in range(count)]
+
+
+def _detection_layouts(rig: Rig, answers: Sequence[Arrays]) -> tuple[list[Detections], list[Detections]]:
+    """All the layouts to compare by, and those of them that are guesses."""
+    for layout in rig.layout.detections:
+        check_declared(layout, answers[0])
+    known = list(rig.layout.detections) or find_nms_layout(answers[0])
+    covered = {name for layout in known for name in (*layout.outputs, layout.count)}
+    guessed = [layout for layout in guess_counted_layouts(answers) if layout.outputs[0] not in covered]
+    return known + guessed, guessed
+
+
+def _undeclared_layout(guessed: Sequence[Detections]) -> Finding:
+    return Finding(
+        kind="detection-layout",
+        severity="warning",
+        message=f'output "{guessed[0].outputs[0]}" looks like a count followed by records of '
+        f"{guessed[0].record_size} values, so it was compared as a set, up to the count.",
+        cure="If that is right, add this to the model's table in the suite:\n"
+        f"detections = [{', '.join(map(as_toml, guessed))}]",
+        evidence={"output": guessed[0].outputs[0], "record_size": guessed[0].record_size},
+    )
+
+
+def _unsteady(output: str, largest: float, share: float) -> Finding:
+    extent = f"by up to {largest:.3g}" if largest else f"in {share:.0%} of its elements"
+    return Finding(
+        kind="inconclusive",
+        severity="warning",
+        message=f'output "{output}" varies {extent} between identical runs, so smaller faults cannot be seen.',
+        cause="The model draws random numbers, has a race inside one enqueue, or gives records in any order.",
+        cure="Take random operators out of the export. For records, declare `detections` in the suite.",
+        evidence={"output": output, "largest_difference": largest, "share_of_elements": share},
+    )
+
+
+def _indistinct(count: int) -> Finding:
+    return Finding(
+        kind="inconclusive",
+        severity="warning",
+        message=f"the answers to all {count} inputs are the same, so one that is stale or swapped would pass.",
+        cause="The inputs do not excite the model: random pixels give a trained detector no boxes.",
+        cure="Give several real inputs with --inputs, or with `inputs` in the suite.",
+    )

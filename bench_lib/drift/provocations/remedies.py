@@ -1,0 +1,71 @@
+"""For each kind of fault, its likely cause and its cure. docs/checks.md says more."""
+
+from typing import NamedTuple
+
+from bench_lib.findings import Severity
+
+
+class Remedy(NamedTuple):
+    severity: Severity
+    cause: str
+    cure: str
+
+
+REMEDIES = {
+    "off-stream-work": Remedy(
+        "error",
+        "Part of the inference is not ordered with the stream that enqueue was given: a cudaMemset or "
+        "cudaMemcpy, a launch without a stream, or a side stream that is not forked and joined.",
+        "Use the Async form on the given stream. Make a side stream wait for an event of that stream, and "
+        "that stream for an event of the side stream. `streambench lint` on the plugin's source finds the line.",
+    ),
+    "stale-output": Remedy(
+        "error",
+        "Something outlasts a request: a buffer or counter that is cleared in part, or only at start-up.",
+        "Reset it in every enqueue, on the given stream, over its whole capacity.",
+    ),
+    "unwritten-output": Remedy(
+        "error",
+        "No kernel writes this element: a grid that rounds down, an early return, or a branch without an else.",
+        "Write every element, or clear the output first with cudaMemsetAsync. If only the records up to a "
+        "count matter, declare `detections` in the suite.",
+    ),
+    "uninitialised-read": Remedy(
+        "error",
+        "Memory is read before it is written, often by a sum that expects zeros. Fresh allocations tend to be "
+        "zero, which hides it.",
+        "Clear it in every enqueue with cudaMemsetAsync, giving the size in bytes and not in elements.",
+    ),
+    "out-of-bounds": Remedy(
+        "error",
+        "A kernel goes past its buffer: a missing or off-by-one bounds check, or a workspace size that is too small.",
+        "Check the index against the element count. compute-sanitizer on the same command names the kernel.",
+    ),
+    "cross-talk": Remedy(
+        "error",
+        "Contexts share memory that an inference writes: a static buffer, or a pointer that clone() copied.",
+        "Give each context memory of its own, or use the workspace that enqueue is handed.",
+    ),
+    "graph-mismatch": Remedy(
+        "error",
+        "A graph holds only what reached the captured stream, with the arguments of that moment. Work on the "
+        "legacy stream, and whatever the host computes in enqueue, are left out of a replay.",
+        "Put all work on the given stream, and keep changing state in device memory.",
+    ),
+    "host-sync": Remedy(
+        "warning",
+        "enqueue waits for the device: a synchronisation, a plain cudaMemcpy or a cudaFree. Shapes that depend "
+        "on the data do so by design.",
+        "Remove the wait if you can. While it stays, copies cannot overlap compute and graphs cannot be used.",
+    ),
+    "serialises": Remedy(
+        "warning",
+        "enqueue uses the legacy stream or synchronises the device. Both wait for every blocking stream.",
+        "Keep the work on the given stream, and more streams can then give more throughput.",
+    ),
+    "inconclusive": Remedy(
+        "warning",
+        "The engine blocks, crashes or hangs under this provocation, so it proves nothing either way.",
+        "Fix the other findings, and check again. `streambench lint` reads a plugin's source instead.",
+    ),
+}

@@ -1,0 +1,94 @@
+"""The asv benchmarks over a suite. `setup_cache` measures once, and each `track_` reads one figure."""
+
+import math
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from bench_lib.results import METHOD, Cell, CellResult
+from bench_lib.store.run import Run
+from bench_lib.store.store import Store
+from bench_lib.suite.file import load_suite
+
+# Names a run that is already measured, for the benchmarks to read instead of measuring.
+RUN_VARIABLE = "STREAMBENCH_ASV_RUN"
+
+Results = dict[Cell, CellResult]
+Track = TypeVar("Track", bound=Callable[..., float])
+
+
+def unit(name: str) -> Callable[[Track], Track]:
+    def label(track: Track) -> Track:
+        track.unit = name  # type: ignore[attr-defined]
+        return track
+
+    return label
+
+
+def axes(cells: Iterable[Cell]) -> list[list[Any]]:
+    return [sorted(set(axis)) for axis in zip(*cells, strict=True)]
+
+
+class Cells:
+    """Every figure is one where lower is better, as asv assumes."""
+
+    params: ClassVar[list[list[Any]]]
+    param_names = Cell._fields
+    version = METHOD  # Otherwise asv hashes the source, and an edited comment would hide the history.
+    timeout = 7 * 86_400  # The scheduler times each cell out itself, and says why.
+
+    def __init_subclass__(cls, suite: Path, store: Path) -> None:
+        cls._suite, cls._store = suite, store
+        given = _given_run()
+        cls.params = axes([result.cell for result in given.cells] if given else load_suite(suite).cells)
+
+    def setup_cache(self) -> Results:
+        from bench_lib.jobs.progress import Progress
+        from bench_lib.jobs.scheduler import Scheduler
+
+        run = _given_run() or Scheduler(load_suite(self._suite), "bench", Progress()).start(
+            Store(self._store)
+        )
+        return {result.cell: result for result in run.cells}
+
+    def setup(self, results: Results, model: str, batch: int, streams: int) -> None:
+        result = results.get(Cell(model, batch, streams))
+        if result is None or result.status == "skipped":
+            raise NotImplementedError  # How asv is told to skip.
+        if result.status == "failed":
+            raise RuntimeError(result.reason)
+        self.result = result
+
+    @unit("seconds")
+    def track_latency_p50(self, *_: object) -> float:
+        return _known(self.result.latency_p50_ms) / 1e3
+
+    @unit("seconds")
+    def track_latency_p99(self, *_: object) -> float:
+        return _known(self.result.latency_p99_ms) / 1e3
+
+    @unit("seconds")
+    def track_time_per_sample(self, *_: object) -> float:
+        return 1 / _known(self.result.samples_per_s)
+
+    @unit("answers")
+    def track_wrong_answers(self, *_: object) -> float:
+        return _known(self.result.wrong if self.result.checked else None)
+
+    @unit("bytes")
+    def track_memory(self, *_: object) -> float:
+        return _known(self.result.memory_bytes)
+
+    @unit("joules")
+    def track_energy_per_sample(self, *_: object) -> float:
+        return _known(self.result.energy_per_sample_j)
+
+
+def _given_run() -> Run | None:
+    folder = os.environ.get(RUN_VARIABLE)
+    return Run.open(Path(folder)) if folder else None
+
+
+def _known(figure: float | None) -> float:
+    return math.nan if figure is None else float(figure)

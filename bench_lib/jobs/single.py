@@ -1,0 +1,50 @@
+"""`run` and `check`: one model, from flags."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+from bench_lib.errors import InputError
+from bench_lib.jobs.progress import Progress
+from bench_lib.jobs.scheduler import Scheduler
+from bench_lib.jobs.station import WorkloadFactory
+from bench_lib.report.pages import write_run_page
+from bench_lib.results import RunKind
+from bench_lib.store.run import Run
+from bench_lib.store.store import Store
+from bench_lib.suite.file import load_suite
+from bench_lib.suite.flags import spec_from_flags
+from bench_lib.suite.problems import suggest
+from bench_lib.suite.spec import RuntimeChoice, Suite
+
+
+def run_one(
+    kind: RunKind,
+    model: str | Path | WorkloadFactory,
+    progress: Progress,
+    *,
+    store: Path | str = "reports",
+    suite: Path | str | None = None,
+    runtime: RuntimeChoice | None = None,
+    **flags: Any,
+) -> Run:
+    if runtime not in (None, *get_args(RuntimeChoice)):
+        raise InputError(f'there is no runtime "{runtime}".', suggest(str(runtime), get_args(RuntimeChoice)))
+    workload = model if callable(model) else None
+    if workload:
+        chosen = Suite(models=(spec_from_flags(getattr(workload, "__name__", "workload"), **flags),))
+    elif suite:
+        chosen = _from_suite(load_suite(Path(suite)), str(model), flags)
+    else:
+        chosen = Suite(models=(spec_from_flags(str(model), **flags),))
+    run = Scheduler(chosen.replace(runtime=runtime or chosen.runtime), kind, progress, workload).start(
+        Store(Path(store))
+    )
+    write_run_page(run)
+    return run
+
+
+def _from_suite(suite: Suite, name: str, flags: dict[str, Any]) -> Suite:
+    models = {spec.name: spec for spec in suite.models}
+    if name not in models:
+        raise InputError(f'{suite.path} has no model "{name}".', suggest(name, models))
+    return suite.replace(models=(spec_from_flags(models[name], **flags),))

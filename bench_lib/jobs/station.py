@@ -1,0 +1,141 @@
+"""Everything that touches the device and the engine. It runs in a child process, so that it may die."""
+
+import platform
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+
+from bench_lib.devices.cuda import CudaDevice
+from bench_lib.devices.host import HostDevice
+from bench_lib.devices.protocol import Device
+from bench_lib.drift.golden import Golden, record_golden
+from bench_lib.drift.provocations import PROVOCATIONS, Subject
+from bench_lib.drift.provocations.replay import replay_faults
+from bench_lib.errors import CaptureError
+from bench_lib.findings import Finding
+from bench_lib.measure.pipeline import INPUTS_PER_LANE
+from bench_lib.measure.round import Round, Window, measure_round
+from bench_lib.measure.verifier import GoldenBytes
+from bench_lib.models.files import ModelFile
+from bench_lib.results import Environment, ModelInfo, RuntimeName
+from bench_lib.runtimes.lane import Rig, open_rig
+from bench_lib.runtimes.model import ModelWorkload
+from bench_lib.runtimes.protocol import Workload
+from bench_lib.runtimes.tensorrt import library as tensorrt
+from bench_lib.suite.spec import ModelSpec, format_shape
+
+MIN_POOL_SIZE = 6
+
+WorkloadFactory = Callable[[Device], Workload]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    info: ModelInfo
+    batches: tuple[int, ...]
+    """The grid's or, where the model fixes its batch, that one."""
+
+
+class Setup:
+    """What is learnt once about a workload at one batch size."""
+
+    def __init__(self, rig: Rig, spec: ModelSpec) -> None:
+        self.rig = rig
+        self.golden: Golden = record_golden(rig)
+        self.subject = Subject(rig, self.golden, max(spec.streams))
+        self._spec = spec
+
+    @cached_property
+    def expected(self) -> GoldenBytes | None:
+        return GoldenBytes(self.rig, self.golden) if self._spec.verify else None
+
+    @cached_property
+    def replay_faults(self) -> list[Finding] | None:
+        """None if there will be no graph to replay."""
+        try:
+            return replay_faults(self.subject) if self._spec.graphs else None
+        except CaptureError:
+            return None
+
+
+class Station:
+    """One device, and on it one model at a time."""
+
+    spec: ModelSpec
+    workload: Workload
+
+    def __init__(self, runtime: RuntimeName) -> None:
+        self._runtime = runtime
+        self.device: Device = CudaDevice() if runtime == "tensorrt" else HostDevice()
+        self._model = ExitStack()
+        self._setups: dict[int, Setup] = {}
+
+    def environment(self, with_runtime: bool) -> Environment:
+        """Specimens and the user's own workloads need only the device, and so run without the runtime."""
+        info = self.device.info
+        versions = {
+            "streambench": version("streambench"),
+            "python": platform.python_version(),
+            **info.versions,
+        }
+        if with_runtime:
+            versions |= (
+                tensorrt.versions() if info.kind == "cuda" else {"onnxruntime": version("onnxruntime")}
+            )
+        return Environment(
+            runtime=self._runtime,
+            device=info.name,
+            machine=platform.node(),
+            gpu_uuid=info.uuid,
+            versions=versions,
+        )
+
+    def load(self, spec: ModelSpec, origin: ModelFile | WorkloadFactory) -> Loaded:
+        self._unload()
+        self.spec = spec
+        info = ModelInfo(name=spec.name, source=spec.source, method=spec.method(self._runtime))
+        if not isinstance(origin, ModelFile):
+            self.workload = self._model.enter_context(closing(origin(self.device)))
+            return Loaded(info, spec.batch)
+        self.workload = model = self._model.enter_context(closing(ModelWorkload(self.device, origin, spec)))
+        shapes = {name: format_shape(template) for name, template in model.feed.templates.items()}
+        return Loaded(
+            info.replace(sha256=origin.sha256, shapes=shapes, notes=model.feed.notes), model.feed.batches
+        )
+
+    def doubts(self, batch: int) -> list[Finding]:
+        return list(self.setup(batch).golden.doubts())
+
+    def provoke(self, batch: int, name: str) -> list[Finding]:
+        return list(PROVOCATIONS[name](self.setup(batch).subject))
+
+    def measure(self, batch: int, window: Window) -> Round:
+        setup = self.setup(batch)
+        faults = setup.replay_faults
+        measured = measure_round(setup.rig, setup.expected, self.spec, window, graph=faults == [])
+        avoided = [
+            fault.replace(
+                severity="warning", message=f"measured without a graph, since in a replay {fault.message}"
+            )
+            for fault in faults or ()
+        ]
+        return replace(measured, findings=[*avoided, *measured.findings])
+
+    def setup(self, batch: int) -> Setup:
+        if batch not in self._setups:
+            pool = self.workload.make_inputs(
+                batch, max(MIN_POOL_SIZE, INPUTS_PER_LANE * max(self.spec.streams))
+            )
+            rig = self._model.enter_context(open_rig(self.device, self.workload, pool))
+            self._setups[batch] = Setup(rig, self.spec)
+        return self._setups[batch]
+
+    def close(self) -> None:
+        with closing(self.device):
+            self._unload()
+
+    def _unload(self) -> None:
+        self._setups.clear()
+        self._model.close()

@@ -1,0 +1,81 @@
+"""When requests arrive: as fast as the lanes take them, or on a schedule that does not wait for them."""
+
+import itertools
+import random
+import threading
+from collections.abc import Iterator
+from time import perf_counter, sleep
+from typing import Protocol
+
+# A schedule this far behind will not catch up, so the window ends there.
+MAX_BACKLOG_S = 1.0
+
+
+class Load(Protocol):
+    def begin(self) -> None:
+        """Called once, when every lane is ready."""
+
+    def take(self, is_idle: bool) -> float | None:
+        """When the lane's next request arrived, or None if none has. An idle lane waits for one."""
+
+    def cancel(self) -> None: ...
+
+
+class ClosedLoop:
+    def __init__(self, window_s: float, min_requests: int) -> None:
+        self._window_s = window_s
+        self._owed = min_requests
+        self._end_s = 0.0
+
+    def begin(self) -> None:
+        self._end_s = perf_counter() + self._window_s
+
+    def take(self, is_idle: bool) -> float | None:
+        now_s = perf_counter()
+        self._owed -= 1
+        return now_s if now_s < self._end_s or self._owed >= 0 else None
+
+    def cancel(self) -> None:
+        self._end_s, self._owed = 0.0, 0
+
+
+class OpenLoop:
+    """One schedule that all lanes draw from."""
+
+    def __init__(self, window_s: float, rate: float, *, poisson: bool, seed: int) -> None:
+        self.fell_behind = False
+        self._offsets_s = itertools.takewhile(lambda at_s: at_s < window_s, _arrivals(rate, poisson, seed))
+        self._lock = threading.Lock()
+        self._start_s = 0.0
+        self._next_s: float | None = None
+
+    def begin(self) -> None:
+        self._start_s = perf_counter()
+        self._advance()
+
+    def take(self, is_idle: bool) -> float | None:
+        with self._lock:
+            due_s = self._next_s
+            if due_s is None or (not is_idle and due_s > perf_counter()):
+                return None
+            if perf_counter() - due_s > MAX_BACKLOG_S:
+                self.fell_behind, self._next_s = True, None
+                return None
+            self._advance()
+        if (wait_s := due_s - perf_counter()) > 0:
+            sleep(wait_s)
+        return due_s
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._next_s = None
+
+    def _advance(self) -> None:
+        offset_s = next(self._offsets_s, None)
+        self._next_s = None if offset_s is None else self._start_s + offset_s
+
+
+def _arrivals(rate: float, poisson: bool, seed: int) -> Iterator[float]:
+    rng = random.Random(seed)
+    gaps_s = (rng.expovariate(rate) if poisson else 1 / rate for _ in itertools.count())
+    return itertools.accumulate(gaps_s, initial=0.0)

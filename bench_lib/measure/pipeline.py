@@ -1,0 +1,170 @@
+"""One lane's request loop: upload, inference and download on three streams, two requests in flight."""
+
+from array import array
+from collections import deque
+from contextlib import closing
+from functools import partial
+from itertools import cycle
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from bench_lib.devices.protocol import Event
+from bench_lib.measure.load import Load
+from bench_lib.measure.verifier import Verifier
+from bench_lib.results import REQUEST_ROW
+from bench_lib.runtimes.lane import Lane
+from bench_lib.tensors import Array
+
+SLOTS_PER_LANE = 2
+# One more than the slots, so that no slot gets the same input twice running and a stale answer is a wrong one.
+INPUTS_PER_LANE = SLOTS_PER_LANE + 1
+
+
+class Anchor(NamedTuple):
+    """One moment on both clocks."""
+
+    event: Event
+    host_s: float
+
+
+class Flight:
+    """A slot, with the events that time its request."""
+
+    def __init__(self, pipeline: "Pipeline", *, graph: bool) -> None:
+        lane = pipeline.lane
+        self.pipeline = pipeline
+        self.slot = lane.add_slot()
+        self.landing = lane.add_landing()
+        self.input = 0
+        self.submitted_s = self.enqueue_s = 0.0
+        events = [lane.cleanup.enter_context(closing(lane.rig.device.create_event())) for _ in range(6)]
+        self.upload_began, self.uploaded, self.compute_began, self.computed, self.download_began = events[:5]
+        self.done = events[5] if pipeline.transfers else self.computed
+        self.infer = partial(self.slot.context.enqueue, lane.stream)
+        self._prime(next(pipeline.inputs))
+        if graph:
+            replay = lane.cleanup.enter_context(closing(lane.stream.capture(self.infer)))
+            self.infer = partial(replay.launch, lane.stream)
+
+    def submit(self) -> None:
+        """Queue a request. The slot is free, because the host has waited for its last one."""
+        pipeline = self.pipeline
+        upload, compute, download = pipeline.upload_stream, pipeline.lane.stream, pipeline.download_stream
+        if pipeline.transfers:
+            self.input = next(pipeline.inputs)
+            upload.record(self.upload_began)
+            self.slot.upload(upload, pipeline.lane.rig.staged[self.input])
+            upload.record(self.uploaded)
+            compute.wait(self.uploaded)
+        compute.record(self.compute_began)
+        start_s = perf_counter()
+        self.infer()
+        self.enqueue_s = perf_counter() - start_s
+        compute.record(self.computed)
+        if pipeline.transfers:
+            download.wait(self.computed)
+            download.record(self.download_began)
+            self.slot.download(download, self.landing)
+            download.record(self.done)
+
+    def fetch(self) -> None:
+        """Download the last answer, where requests do not."""
+        self.slot.download(self.pipeline.lane.stream, self.landing)
+        self.pipeline.lane.stream.synchronize()
+
+    def _prime(self, number: int) -> None:
+        """A context's first enqueue loads kernels and allocates, which a capture may not."""
+        stream = self.pipeline.lane.stream
+        self.input = number
+        self.slot.upload(stream, self.pipeline.lane.rig.staged[number])
+        self.infer()
+        stream.synchronize()
+
+
+class Pipeline:
+    def __init__(self, lane: Lane, *, transfers: bool, graph: bool) -> None:
+        self.lane = lane
+        self.transfers = transfers
+        self.upload_stream = lane.add_stream()
+        self.download_stream = lane.add_stream()
+        first = lane.number * INPUTS_PER_LANE  # No two lanes share an input.
+        self.inputs = cycle(range(first, first + INPUTS_PER_LANE))
+        self._flights = [Flight(self, graph=graph) for _ in range(SLOTS_PER_LANE)]
+
+    def drive(self, load: Load, anchor: Anchor, verifier: Verifier | None) -> Array:
+        """Serve the load until it ends. Returns a `REQUEST_ROW` for each request, in host seconds."""
+        log = _Log(anchor, self.transfers)
+        free, flying = deque(self._flights), deque[Flight]()
+        checking = verifier if self.transfers else None
+        while True:
+            if free and (arrived_s := load.take(not flying)) is not None:
+                flight = free.popleft()
+                flight.submitted_s = arrived_s
+                flight.submit()
+                flying.append(flight)
+            elif flying:
+                flight = flying.popleft()
+                flight.done.synchronize()
+                request = log.add(flight)
+                if checking:
+                    shapes = flight.slot.context.output_shapes()
+                    flight.landing = checking.examine(request, flight.input, flight.landing, shapes)
+                free.append(flight)
+            else:
+                break
+        self._flights = list(free)  # Keeps the slots taking turns.
+        rows = log.rows(self.lane.number)
+        if verifier:
+            self._mark_checked(rows, verifier)
+        return rows
+
+    def _mark_checked(self, rows: Array, verifier: Verifier) -> None:
+        rows["checked"] = self.transfers
+        if not self.transfers:  # Nothing was downloaded, so only each slot's last answer is there to check.
+            for request, flight in zip(reversed(range(len(rows))), reversed(self._flights), strict=False):
+                flight.fetch()
+                shapes = flight.slot.context.output_shapes()
+                flight.landing = verifier.examine(request, flight.input, flight.landing, shapes)
+                rows["checked"][request] = True
+        verifier.finish()
+        rows["checked"][verifier.unchecked] = False
+        rows["wrong"][verifier.wrong] = True
+
+
+class _Log:
+    """Raw figures in one flat array, which is the cheapest thing to append to."""
+
+    def __init__(self, anchor: Anchor, transfers: bool) -> None:
+        self._anchor = anchor
+        self._transfers = transfers
+        self._values = array("d")
+        self._count = 0
+
+    def add(self, flight: Flight) -> int:
+        self._values.fromlist(
+            [
+                flight.input,
+                flight.submitted_s,
+                perf_counter(),
+                flight.enqueue_s,
+                flight.compute_began.ms_since(self._anchor.event),
+                flight.uploaded.ms_since(flight.upload_began) if self._transfers else 0.0,
+                flight.computed.ms_since(flight.compute_began),
+                flight.done.ms_since(flight.download_began) if self._transfers else 0.0,
+            ]
+        )
+        self._count += 1
+        return self._count - 1
+
+    def rows(self, lane: int) -> Array:
+        columns = np.array(self._values).reshape(-1, 8).T
+        inputs, submitted_s, done_s, enqueue_s, start_ms, upload_ms, compute_ms, download_ms = columns
+        rows = np.zeros(self._count, REQUEST_ROW)
+        rows["lane"], rows["input"], rows["submitted_s"] = lane, inputs, submitted_s
+        rows["compute_start_s"] = self._anchor.host_s + start_ms / 1e3
+        rows["enqueue_ms"], rows["end_to_end_ms"] = enqueue_s * 1e3, (done_s - submitted_s) * 1e3
+        rows["upload_ms"], rows["compute_ms"], rows["download_ms"] = upload_ms, compute_ms, download_ms
+        rows["latency_ms"] = upload_ms + compute_ms + download_ms
+        return rows

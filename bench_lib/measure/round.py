@@ -1,0 +1,157 @@
+"""One round of one cell: fresh lanes, a warm-up, and a measured window."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import closing
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from bench_lib.findings import Finding
+from bench_lib.measure.load import ClosedLoop, Load, OpenLoop
+from bench_lib.measure.pipeline import SLOTS_PER_LANE, Anchor, Pipeline
+from bench_lib.measure.verifier import GoldenBytes, Verifier
+from bench_lib.runtimes.lane import Rig
+from bench_lib.suite.spec import Options
+from bench_lib.tensors import Array
+
+# Two steps make trtexec's 200 ms, which is the least that a warm-up takes.
+WARM_UP_STEP_S = 0.1
+MAX_WARM_UP_STEPS = 20
+# A step that beats the best one before it by more than this is still warming.
+STEADY_GAIN = 0.02
+
+
+@dataclass(frozen=True)
+class Window:
+    """What the scheduler asks for."""
+
+    streams: int
+    length_s: float
+    number: int
+    """Of the round, from 1."""
+    origin_s: float
+    """When the run started, on `perf_counter`, which all processes of a machine share."""
+
+
+@dataclass(frozen=True)
+class Round:
+    requests: Array
+    elapsed_s: float
+    steady: bool
+    graph: bool
+    overloaded: bool
+    findings: Sequence[Finding]
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    steady: bool
+    queries_per_s: float
+    compute_s: float
+
+
+def measure_round(
+    rig: Rig, expected: GoldenBytes | None, options: Options, window: Window, graph: bool
+) -> Round:
+    with rig.open_lanes(window.streams) as lanes:
+        pipelines = [Pipeline(lane, transfers=options.transfers, graph=graph) for lane in lanes]
+        warmed = warm_up(pipelines)
+        inline = bool(expected and expected.suits_lane_thread(rig.device.info.kind, warmed.compute_s))
+        verifiers = [Verifier(lane, expected, inline=inline) for lane in lanes] if expected else []
+        load = _load(options, window)
+        requests = drive(pipelines, load, verifiers)
+    elapsed_s, overloaded = span_s(requests), False
+    if isinstance(load, OpenLoop):
+        requests["latency_ms"] = requests["end_to_end_ms"]  # Under a schedule, waiting is part of the answer.
+        elapsed_s = max(elapsed_s, window.length_s)
+        overloaded = load.fell_behind or (options.rate or 0) > warmed.queries_per_s
+    requests["submitted_s"] -= window.origin_s
+    requests["compute_start_s"] -= window.origin_s
+    findings = _drift(rig, expected, verifiers, window) if expected else []
+    return Round(requests, elapsed_s, warmed.steady, graph, overloaded, findings)
+
+
+def warm_up(pipelines: Sequence[Pipeline]) -> WarmUp:
+    """Run until the lanes stop getting faster."""
+    best_per_s = 0.0
+    for _ in range(MAX_WARM_UP_STEPS):
+        requests = drive(pipelines, ClosedLoop(WARM_UP_STEP_S, len(pipelines)))
+        per_s = len(requests) / span_s(requests)
+        steady = per_s <= best_per_s * (1 + STEADY_GAIN)
+        best_per_s = max(best_per_s, per_s)
+        if steady:
+            break
+    return WarmUp(steady, best_per_s, float(np.median(requests["compute_ms"])) / 1e3)
+
+
+def drive(pipelines: Sequence[Pipeline], load: Load, verifiers: Sequence[Verifier] = ()) -> Array:
+    """Each lane has a thread, so that an engine which blocks in enqueue holds up only its own."""
+    device, stream = pipelines[0].lane.rig.device, pipelines[0].lane.stream
+    ready = threading.Barrier(len(pipelines), action=load.begin)
+
+    def serve(pipeline: Pipeline) -> Array:
+        ready.wait()
+        device.attach_thread()
+        return pipeline.drive(load, anchor, verifiers[pipeline.lane.number] if verifiers else None)
+
+    with closing(device.create_event()) as event, ThreadPoolExecutor(len(pipelines), "lane") as threads:
+        stream.record(event)
+        event.synchronize()
+        anchor = Anchor(event, perf_counter())
+        try:
+            lanes = [threads.submit(serve, pipeline) for pipeline in pipelines]
+            wait(lanes, return_when=FIRST_EXCEPTION)
+        finally:  # One lane's failure, or Ctrl-C, ends them all.
+            ready.abort()
+            load.cancel()
+    for lane in lanes:
+        if (error := lane.exception()) and not isinstance(error, threading.BrokenBarrierError):
+            raise error
+    requests = np.concatenate([lane.result() for lane in lanes])
+    return requests[np.argsort(requests["submitted_s"], kind="stable")]
+
+
+def span_s(requests: Array) -> float:
+    """From the first submission to the last answer."""
+    return float(
+        (requests["submitted_s"] + requests["end_to_end_ms"].astype(float) / 1e3).max()
+        - requests["submitted_s"].min()
+    )
+
+
+def _load(options: Options, window: Window) -> Load:
+    if options.rate is None:
+        return ClosedLoop(window.length_s, SLOTS_PER_LANE * window.streams)
+    return OpenLoop(window.length_s, options.rate, poisson=options.arrivals == "poisson", seed=window.number)
+
+
+def _drift(rig: Rig, expected: GoldenBytes, verifiers: Sequence[Verifier], window: Window) -> list[Finding]:
+    wrong = min(
+        filter(None, (v.first_wrong for v in verifiers)), key=lambda wrong: wrong.request, default=None
+    )
+    if wrong is None:
+        return []
+    golden = expected.golden
+    others = (
+        n for n, answer in enumerate(golden.answers) if not golden.judge.difference(answer, wrong.answer)
+    )
+    owner = next(others, None)
+    finding = Finding(
+        kind="drift",
+        severity="error",
+        message=f"request {wrong.request} of lane {wrong.lane}, in round {window.number}: {wrong.difference}."
+        + ("" if owner is None else f" It is the answer to input {owner} of the pool, not {wrong.input}."),
+        provocation="Each answer under load was compared with the engine's own answer to that input when alone.",
+        cause="Work outside the lane's stream, or state that outlasts a request or is shared between contexts.",
+        cure="Run `streambench check` on the model: it provokes each such fault, and names the one it finds.",
+        evidence={"round": window.number, "lane": wrong.lane, "request": wrong.request, "input": wrong.input}
+        | wrong.difference.evidence(),
+    )
+    return [
+        finding.with_arrays(
+            inputs=rig.pool[wrong.input], expected=golden.answers[wrong.input], actual=wrong.answer
+        )
+    ]

@@ -1,0 +1,101 @@
+"""A cell's figures, from the raw records of its rounds."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench_lib.measure.intervals import margin
+from bench_lib.measure.round import Round
+from bench_lib.results import CellResult
+from bench_lib.tensors import Array
+
+# Below these, a handful of stray samples decides the percentile.
+MIN_REQUESTS = {50: 1, 90: 50, 99: 500}
+
+
+def summarise(
+    earlier: CellResult, latest: Round, requests: pd.DataFrame, telemetry: pd.DataFrame
+) -> CellResult:
+    """The frames hold every round so far, the latest included."""
+    measured_s = (earlier.measured_s or 0) + latest.elapsed_s
+    wrong = int(requests["wrong"].sum())
+    windows = _windows(requests)
+    return earlier.replace(
+        status="drift" if wrong else "ok",
+        reason=f"{wrong:,} of {requests['checked'].sum():,} checked answers were wrong" if wrong else None,
+        requests=len(requests),
+        checked=int(requests["checked"].sum()),
+        wrong=wrong,
+        rounds=earlier.rounds + 1,
+        measured_s=measured_s,
+        steady=latest.steady and earlier.steady is not False,
+        graph=latest.graph,
+        queries_per_s=len(requests) / measured_s,
+        samples_per_s=len(requests) * earlier.batch / measured_s,
+        throughput_margin=margin(_gaps_between_answers_s(requests), np.mean),
+        latency_margin=margin(requests["latency_ms"].to_numpy(), np.median),
+        **_percentiles(requests, "latency", 50, 90, 99),
+        **_percentiles(requests, "end_to_end", 50, 99),
+        **_percentiles(requests, "enqueue", 50),
+        **_percentiles(requests, "upload", 50),
+        **_percentiles(requests, "compute", 50),
+        **_percentiles(requests, "download", 50),
+        **_conditions(telemetry, windows),
+        energy_per_sample_j=_energy_j(telemetry, windows, len(requests) * earlier.batch),
+    )
+
+
+def answered_s(requests: pd.DataFrame) -> "pd.Series[float]":
+    return requests["submitted_s"] + requests["end_to_end_ms"].astype(float) / 1e3
+
+
+def _percentiles(requests: pd.DataFrame, stage: str, *ranks: int) -> dict[str, float | None]:
+    values = requests[f"{stage}_ms"].to_numpy()
+    return {
+        f"{stage}_p{rank}_ms": float(np.percentile(values, rank))
+        if len(values) >= MIN_REQUESTS[rank]
+        else None
+        for rank in ranks
+    }
+
+
+def _windows(requests: pd.DataFrame) -> dict[Any, tuple[float, float]]:
+    """By round, the time under measurement. Telemetry also covers the warm-up before it."""
+    return {
+        number: (rows["submitted_s"].min(), answered_s(rows).max())
+        for number, rows in requests.groupby("round")
+    }
+
+
+def _gaps_between_answers_s(requests: pd.DataFrame) -> Array:
+    """Their mean is the inverse of the throughput."""
+    return np.concatenate(
+        [
+            np.diff(np.sort(answered_s(rows)), prepend=rows["submitted_s"].min())
+            for _, rows in requests.groupby("round")
+        ]
+    )
+
+
+def _conditions(telemetry: pd.DataFrame, windows: dict[Any, tuple[float, float]]) -> dict[str, Any]:
+    start_s = telemetry["round"].map({number: start_s for number, (start_s, _) in windows.items()})
+    measured = telemetry[telemetry["time_s"] >= start_s]
+    reasons, others = measured["throttle_reasons"].dropna(), measured["other_processes"].dropna()
+    on_gpu = telemetry["gpu_memory_bytes"].dropna()
+    memory = on_gpu if len(on_gpu) else telemetry["process_memory_bytes"].dropna()
+    return {
+        "memory_bytes": int(memory.max()) if len(memory) else None,
+        "throttled_share": float((reasons != "").mean()) if len(reasons) else None,
+        "shared_gpu": bool((others > 0).any()) if len(others) else None,
+    }
+
+
+def _energy_j(telemetry: pd.DataFrame, windows: dict[Any, tuple[float, float]], samples: int) -> float | None:
+    total_j = 0.0
+    for number, edges_s in windows.items():
+        readings = telemetry[telemetry["round"] == number].dropna(subset="energy_j")
+        if len(readings) < 2 or readings["time_s"].max() < edges_s[1]:
+            return None
+        total_j += np.diff(np.interp(edges_s, readings["time_s"], readings["energy_j"]))[0]
+    return float(total_j / samples) if total_j > 0 else None

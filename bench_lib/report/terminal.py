@@ -1,0 +1,121 @@
+"""One run's cells and findings, for the terminal."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from bench_lib.findings import Finding
+from bench_lib.results import CellResult
+from bench_lib.store.run import Run
+
+_STATUS_STYLES = {"ok": "green", "drift": "bold red", "failed": "bold red", "skipped": "yellow"}
+_COLUMNS = ("batch", "streams", "samples/s", "±", "queries/s", "p50 ms", "p99 ms", "checked")
+
+
+def run_summary(run: Run) -> RenderableType:
+    parts: list[RenderableType] = [Text(run.header.environment.label, "bold")]
+    if run.header.environment.runtime == "onnxruntime":
+        parts.append(Text("These are CPU results. They say nothing about TensorRT or a GPU.", "yellow"))
+    if run.cells:
+        parts += ["", _table(run), *_remarks(run)]
+    parts += [
+        Text(f"note: {model.name}: {note}", "dim") for model in run.header.models for note in model.notes
+    ]
+    for finding in sorted(run.findings, key=lambda finding: not finding.fails):
+        parts += ["", *_finding(finding, run)]
+    return Group(*parts)
+
+
+def _table(run: Run) -> Table:
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="underline")
+    table.add_column("model", overflow="fold", no_wrap=False)
+    for title in _COLUMNS:
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("status", no_wrap=True)
+    for model, results in groupby(run.cells, lambda result: result.model):
+        for place, result in enumerate(sorted(results, key=lambda result: result.cell)):
+            status = Text(result.status, _STATUS_STYLES[result.status])
+            table.add_row(
+                Text("" if place else model),
+                str(result.batch),
+                str(result.streams),
+                *_figures(result),
+                status,
+            )
+    return table
+
+
+def _figures(result: CellResult) -> list[str]:
+    margin = "-" if result.throughput_margin is None else f"{result.throughput_margin:.1%}"
+    # Rounded down, so that 100% means every one.
+    checked = f"{100 * result.checked // result.requests}%" if result.requests else "-"
+    rates = _number(result.samples_per_s), margin, _number(result.queries_per_s)
+    return [*rates, _number(result.latency_p50_ms), _number(result.latency_p99_ms), checked]
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _remarks(run: Run) -> Iterator[Text]:
+    """One line for each thing to say about some cells of a model, however many it is true of."""
+    cells_by_remark: dict[tuple[str, str], list[CellResult]] = {}
+    for result in run.cells:
+        for remark in _remarks_on(result):
+            cells_by_remark.setdefault((result.model, remark), []).append(result)
+    yield Text()
+    for (model, remark), results in cells_by_remark.items():
+        is_whole = len(results) == sum(result.model == model for result in run.cells)
+        which = (
+            "" if is_whole else f" at {', '.join(f'{r.batch}×{r.streams}' for r in results)} (batch×streams)"
+        )
+        yield Text(f"{model}{which}: {remark}")
+    if measured := [result for result in run.cells if result.stopped in ("margin", "time limit")]:
+        tight = sum(result.stopped == "margin" for result in measured)
+        yield Text(
+            f"± is the 95% interval. {tight} of {len(measured)} cells stopped because it was tight"
+            + ("." if tight == len(measured) else ", the rest at the time limit."),
+            "dim",
+        )
+
+
+def _remarks_on(result: CellResult) -> Iterator[str]:
+    if result.reason:
+        yield result.reason
+    if result.throttled_share:
+        yield "the GPU was throttled."
+    if result.shared_gpu:
+        yield "another process used the GPU."
+    if result.steady is False:
+        yield "it was still getting faster when the warm-up reached its limit."
+
+
+def _finding(finding: Finding, run: Run) -> Iterator[RenderableType]:
+    level = "waived" if finding.waived else finding.severity
+    place = [
+        finding.model,
+        finding.batch and f"batch {finding.batch}",
+        finding.streams and f"{finding.streams} streams",
+    ]
+    yield Text.assemble(
+        (f"{level}: {finding.kind}", "bold red" if finding.fails else "bold yellow"),
+        f" in {', '.join(filter(None, place))}".replace(", 1 streams", ", 1 stream"),
+    )
+    details = {
+        "did": finding.provocation,
+        "saw": finding.message,
+        "node": finding.node,
+        "cause": finding.cause,
+        "cure": finding.cure,
+        "waived": finding.waived,
+        "saved": finding.saved and str(run.folder / finding.saved),
+        "again": finding.reproduce,
+    }
+    for label, text in details.items():
+        if text:
+            yield Text.assemble((f"  {label:<7}", "dim"), text.replace("\n", "\n" + " " * 9))

@@ -1,0 +1,154 @@
+"""ONNX Runtime on the host device, bound to the device's buffers as TensorRT is to a GPU's."""
+
+import ctypes
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from bench_lib.devices.host import HostStream
+from bench_lib.devices.protocol import Stream
+from bench_lib.errors import EngineError, UnsupportedBatchError
+from bench_lib.runtimes.protocol import Bindings, Context, Engine, Layout
+from bench_lib.tensors import Arrays, DType, Shape, Tensor, pack, size_bytes
+
+_ONLY_FATAL_LOGS = 4  # Every error also comes as an exception.
+
+
+def versions() -> dict[str, str]:
+    return {"onnxruntime": ort.__version__}
+
+
+class OnnxRuntimeEngine(Engine):
+    def __init__(self, path: Path, threads: int) -> None:
+        self._path = path
+        self._threads = threads
+        self._sessions = {0: self._open_session()}
+
+    def layout(self, pool: Sequence[Arrays]) -> Layout:
+        """ONNX Runtime knows an output's size only by running, so the pool's answers decide it."""
+        answers = [self._describe_outputs(request) for request in pool]
+        return Layout(
+            inputs=tuple(Tensor(name, array.dtype, array.shape) for name, array in pool[0].items()),
+            outputs=tuple(map(_covering, zip(*answers, strict=True))),
+        )
+
+    def open_context(self, layout: Layout, bindings: Bindings) -> Context:
+        # A session has one thread pool. Lanes that need none share a session, and so its weights.
+        owner = bindings.lane if self._threads > 1 else 0
+        if owner not in self._sessions:
+            self._sessions[owner] = self._open_session()
+        return _Context(self._sessions[owner], layout, bindings)
+
+    def close(self) -> None:
+        self._sessions.clear()
+
+    def _open_session(self) -> Any:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = _ONLY_FATAL_LOGS
+        try:
+            return ort.InferenceSession(self._path, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # Its exceptions share no base class.
+            raise EngineError(
+                f"ONNX Runtime cannot load {self._path.name}: {_reason(error)}",
+                "A model with TensorRT plugin operators needs a GPU and --plugin. Otherwise export it again.",
+            ) from error
+
+    def _describe_outputs(self, request: Arrays) -> list[Tensor]:
+        session = self._sessions[0]
+        binding = session.io_binding()
+        packed = {name: pack(array) for name, array in request.items()}
+        names = [output.name for output in session.get_outputs()]
+        for name, array in request.items():
+            binding.bind_input(name, "cpu", 0, _code(array.dtype), array.shape, packed[name].ctypes.data)
+        for name in names:
+            binding.bind_output(name)
+        try:
+            session.run_with_iobinding(binding)
+        except Exception as error:
+            raise _explain_failed_run(error) from error
+        return [
+            Tensor(name, _dtype(value.element_type()), tuple(value.shape()))
+            for name, value in zip(names, binding.get_outputs(), strict=True)
+        ]
+
+
+class _Context(Context):
+    def __init__(self, session: Any, layout: Layout, bindings: Bindings) -> None:
+        self._binding = session.io_binding()
+        self._spans = bindings.tensors
+        self._outputs = layout.outputs
+        self._shapes: dict[str, Shape] = {}
+        self._run = partial(session.run_with_iobinding, self._binding)
+        sized_by_data = [tensor for tensor in layout.outputs if tensor.capacity_bytes is not None]
+        self._work = partial(self._run_and_fetch, sized_by_data) if sized_by_data else self._run
+        for tensor in layout.inputs:
+            self._binding.bind_input(tensor.name, "cpu", 0, *self._memory(tensor))
+        for tensor in layout.outputs:
+            self._binding.bind_output(
+                tensor.name, "cpu", 0, *(() if tensor in sized_by_data else self._memory(tensor))
+            )
+
+    def enqueue(self, stream: Stream) -> None:
+        cast(HostStream, stream).submit(self._work)
+
+    def output_shapes(self) -> Mapping[str, Shape]:
+        return self._shapes
+
+    def _memory(self, tensor: Tensor) -> tuple[int, Shape, int]:
+        return _code(tensor.dtype), tensor.shape, self._spans[tensor.name].address
+
+    def _run_and_fetch(self, sized_by_data: list[Tensor]) -> None:
+        for tensor in sized_by_data:
+            self._binding.bind_output(tensor.name)  # Drops the last answer, whose shape would be enforced.
+        self._run()
+        values = dict(zip(self._outputs, self._binding.get_outputs(), strict=True))
+        self._shapes = {tensor.name: tuple(values[tensor].shape()) for tensor in sized_by_data}
+        for tensor in sized_by_data:
+            size = size_bytes(tensor.dtype, self._shapes[tensor.name])
+            if size > tensor.size_bytes:
+                raise EngineError(f'output "{tensor.name}" outgrew its size for the same input a moment ago.')
+            if size:
+                ctypes.memmove(self._spans[tensor.name].address, values[tensor].data_ptr(), size)
+
+
+def _covering(seen: tuple[Tensor, ...]) -> Tensor:
+    """One tensor with room for each of an output's forms."""
+    if len(set(seen)) == 1:
+        return seen[0]
+    shape = tuple(
+        sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*(t.shape for t in seen), strict=False)
+    )
+    return Tensor(seen[0].name, seen[0].dtype, shape, max(tensor.size_bytes for tensor in seen))
+
+
+def _explain_failed_run(error: Exception) -> Exception:
+    if reshape := re.search(
+        r"Reshape node\. Name:'(.*?)'.*?(Input shape:\{.*?\}, requested shape:\{.*?\})", str(error)
+    ):
+        return UnsupportedBatchError(
+            f'the Reshape node "{reshape[1]}" fixes a size that the inputs declare as open ({reshape[2]}).',
+            "Use the batch size and shapes that the model was exported with, or export it with dynamic axes.",
+        )
+    return EngineError(
+        f"ONNX Runtime cannot run the model on these inputs: {_reason(error)}",
+        "Check --shape, or give real inputs with --inputs.",
+    )
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(re.sub(r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error)).split())
+
+
+def _code(dtype: DType) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def _dtype(code: int) -> DType:
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))

@@ -1,0 +1,76 @@
+"""A whole store as pandas frames."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from bench_lib.errors import InputError
+from bench_lib.findings import Finding
+from bench_lib.results import REQUEST_ROW, Cell, CellResult, TelemetrySample
+from bench_lib.store.run import Run
+from bench_lib.store.store import Store
+
+_RUN_COLUMNS = ["run", "kind", "started", "finished", "method", "commit", "runtime", "device", "machine"]
+
+
+class Frames:
+    """Each frame is read when it is first used. They join on `run`, `model`, `batch` and `streams`."""
+
+    def __init__(self, folder: Path) -> None:
+        if (folder / "run.json").exists():
+            self._runs = [Run.open(folder)]
+        elif folder.is_dir():
+            self._runs = Store(folder).runs(warnings.warn)
+        else:
+            raise InputError(f"there is no store at {folder}.", "Give the folder that --store named.")
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """Versions and settings are columns too, such as `versions.tensorrt`."""
+        rows = [
+            {"run": run.header.id}
+            | run.header.model_dump(include=set(_RUN_COLUMNS))
+            | run.header.environment.model_dump()
+            for run in self._runs
+        ]
+        return pd.json_normalize(rows) if rows else pd.DataFrame(columns=_RUN_COLUMNS)
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        rows = [{"run": run.header.id} | result.model_dump() for run in self._runs for result in run.cells]
+        return pd.DataFrame(rows, columns=["run", *CellResult.model_fields])
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        rows = [
+            {"run": run.header.id} | finding.model_dump() for run in self._runs for finding in run.findings
+        ]
+        return pd.DataFrame(rows, columns=["run", *(key for key in Finding.model_fields if key != "arrays")])
+
+    @cached_property
+    def requests(self) -> pd.DataFrame:
+        return self._by_cell(Run.requests, REQUEST_ROW.names or ())
+
+    @cached_property
+    def telemetry(self) -> pd.DataFrame:
+        return self._by_cell(Run.telemetry, TelemetrySample._fields)
+
+    def _by_cell(self, read: Callable[[Run, Cell], pd.DataFrame], columns: Iterable[str]) -> pd.DataFrame:
+        keys = ["run", *Cell._fields]
+        frames = {
+            (run.header.id, *result.cell): read(run, result.cell)
+            for run in self._runs
+            for result in run.cells
+        }
+        frames = {key: frame for key, frame in frames.items() if len(frame)}
+        if not frames:
+            return pd.DataFrame(columns=[*keys, "round", *columns])
+        return pd.concat(frames, names=[*keys, None]).reset_index(keys).reset_index(drop=True)
+
+
+def load(store: str | Path = "reports") -> Frames:
+    """The frames of a store, or of one run's folder."""
+    return Frames(Path(store))
