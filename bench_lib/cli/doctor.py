@@ -1,0 +1,48 @@
+"""`streambench doctor`."""
+
+import typer
+
+from bench_lib.cli import flags
+from bench_lib.cli.output import print_json, stdout
+from bench_lib.errors import ExitStatus
+
+STYLE_BY_STATUS = {"ok": "green", "absent": "dim", "warning": "bold yellow", "error": "bold red"}
+
+
+def doctor(json: flags.Json = False) -> None:
+    """Explain this machine: its GPU, driver and libraries, what is wrong with them, and the cure.
+
+    Exits with 3 if `--runtime auto` cannot measure here.
+
+    Example: `streambench doctor`
+    """
+    from rich.table import Table
+    from rich.text import Text
+
+    from bench_lib.jobs.doctor import diagnose
+
+    diagnosis = diagnose()
+    if json:
+        print_json(diagnosis.model_dump())
+    else:
+        table = Table.grid("name", "status", "detail", padding=(0, 2))
+        table.columns[-1].overflow = "fold"
+        for check in diagnosis.checks:
+            status = Text(check.status, STYLE_BY_STATUS[check.status])
+            table.add_row(Text(check.name, "bold"), status, f"{check.detail}\n{check.cure}".strip())
+        stdout.print(table, soft_wrap=False)
+        stdout.print(f"\n{_verdict(diagnosis.gpu_present, diagnosis.ready)}")
+    if not diagnosis.ready:
+        raise typer.Exit(ExitStatus.COULD_NOT_MEASURE)
+
+
+def _verdict(has_gpu: bool, ready: bool) -> str:
+    choice = "TensorRT on the GPU" if has_gpu else "ONNX Runtime on the CPU"
+    if ready:
+        return f"--runtime auto will measure {choice}."
+    verdict = f"--runtime auto cannot measure {choice} until the errors above are cured."
+    return (
+        f"{verdict}\nIt never falls back to the CPU: for that, pass --runtime onnxruntime."
+        if has_gpu
+        else verdict
+    )
