@@ -24,6 +24,8 @@ test: $(VENV)/.extra-dev ## Run the tests that need no download and no browser
 	$(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS)
 
 test-all: lint ## Run the linters and every test: real pycuda, a browser and a hub model too
+	$(BIN)/python -m tests.standins.build_pycuda
+	$(BIN)/python -m tests.standins.tensorrt_install
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 lint: $(VENV)/.extra-dev ## Run ruff, mypy and import-linter

@@ -43,5 +43,5 @@ def read_npz(path: Path) -> dict[str, Array]:
 def _restore(array: Array) -> Array:
     match array.dtype.names:
         case [name] if hasattr(ml_dtypes, name):
-            return array.view(getattr(ml_dtypes, name))
+            array = array.view(getattr(ml_dtypes, name))
     return array

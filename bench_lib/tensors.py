@@ -34,7 +34,7 @@ def pack(array: Array) -> Bytes:
     if array.dtype not in _NIBBLE_TYPES:
         return data
     nibbles = np.pad(data & 0x0F, (0, data.size % 2))
-    return (nibbles[0::2] | nibbles[1::2] << 4).astype(np.uint8)
+    return np.asarray(nibbles[0::2] | nibbles[1::2] << 4, np.uint8)
 
 
 def unpack(data: Bytes, dtype: DType, shape: Shape) -> Array:

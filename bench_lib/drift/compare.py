@@ -77,6 +77,7 @@ class Judge:
         return None
 
 
+@np.errstate(invalid="ignore", over="ignore")  # Stray bytes make signalling NaNs.
 def typical_size(values: Array) -> float:
     """The median magnitude of the non-zero values. A mean would follow the -1e38 of a masked logit."""
     sizes = np.abs(values.astype(np.float64))
@@ -84,16 +85,17 @@ def typical_size(values: Array) -> float:
     return float(np.median(sizes)) if sizes.size else 0.0
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def _variation(first: Array, again: Array) -> Variation:
     if first.shape != again.shape or not first.size:
         return Variation()
     if not is_float(first.dtype):
         return Variation(share=float(np.mean(first != again)))
-    with np.errstate(invalid="ignore"):
-        errors = np.abs(first.astype(np.float64) - again.astype(np.float64))
+    errors = np.abs(first.astype(np.float64) - again.astype(np.float64))
     return Variation(largest=float(errors[np.isfinite(errors)].max(initial=0)))
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def _difference(name: str, expected: Array, actual: Array, variation: Variation) -> Difference | None:
     if expected.shape != actual.shape:
         return Difference(name, None, list(expected.shape), list(actual.shape), expected.size, expected.size)
@@ -114,6 +116,6 @@ def _difference(name: str, expected: Array, actual: Array, variation: Variation)
 def _plain(value: np.generic) -> JsonValue:
     """JSON has no NaN or infinity, so those become text."""
     if not is_float(value.dtype):
-        return int(value)  # type: ignore[call-overload, no-any-return]
-    number = float(f"{float(value):.7g}")  # type: ignore[arg-type]
+        return int(value)
+    number = float(f"{float(value):.7g}")
     return number if np.isfinite(number) else str(number)

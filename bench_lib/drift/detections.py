@@ -18,6 +18,7 @@ _RECORD_SIZES = range(4, 129)  # From a bare box to one with key points or mask 
 _MIN_RECORDS = 8
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def align(expected: Arrays, actual: Arrays, layouts: Sequence[Detections]) -> Arrays:
     """`actual` with the freedom of its sets taken out, so that it compares element by element.
 
@@ -73,6 +74,7 @@ def find_nms_layout(answer: Arrays) -> list[Detections]:
     return []
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def guess_counted_layouts(answers: Sequence[Arrays]) -> list[Detections]:
     """Outputs that look like a count and then records. The answers were written over zeros."""
     guesses = []

@@ -102,7 +102,7 @@ class Station:
         self.workload = model = self._model.enter_context(closing(ModelWorkload(self.device, origin, spec)))
         shapes = {name: format_shape(template) for name, template in model.feed.templates.items()}
         return Loaded(
-            info.replace(sha256=origin.sha256, shapes=shapes, notes=model.feed.notes), model.feed.batches
+            info.replace(sha256=origin.sha256, shapes=shapes, notes=model.notes), model.feed.batches
         )
 
     def doubts(self, batch: int) -> list[Finding]:

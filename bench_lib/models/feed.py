@@ -10,7 +10,7 @@ from bench_lib.models.shapes import batch_axes, settle_shapes
 from bench_lib.models.signature import InputSignature
 from bench_lib.models.values import convert, is_guessed, pinned_values, random_values
 from bench_lib.suite.problems import suggest
-from bench_lib.suite.spec import BATCH, ModelSpec, format_shape
+from bench_lib.suite.spec import BATCH, ModelSpec, ShapeTemplate, format_shape
 from bench_lib.tensors import Array, Arrays, Shape, size_bytes
 
 # Far above any real request. The pool and the lanes each hold several copies.
@@ -47,7 +47,7 @@ class Feed:
                 "Export the model with a dynamic batch axis, and put B there in --shape.",
             )
         return {
-            name: tuple(batch if size == BATCH else size for size in template)
+            name: tuple(batch if size == BATCH else int(size) for size in template)
             for name, template in self.templates.items()
         }
 
@@ -101,7 +101,7 @@ class Feed:
         wanted = [entry for entry in self.signature if entry.name not in pinned]
         return Samples(self._spec.inputs, wanted, batch_axes(self.signature, self._spec.shapes))
 
-    def _shapes_given(self) -> dict[str, tuple[int | str, ...]]:
+    def _shapes_given(self) -> dict[str, ShapeTemplate]:
         from_files = self._samples.shapes if self._samples else {}
         for name, found in from_files.items():
             asked = self._spec.shapes.get(name, found)

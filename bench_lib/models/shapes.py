@@ -41,7 +41,9 @@ def settle_shapes(signature: Sequence[InputSignature], given: Mapping[str, Shape
             _check_fit(entry, given[entry.name])
     axes = batch_axes(signature, given)
     known = _sizes_given(signature, given)
-    templates, notes, fixed_sizes = {}, {}, []
+    templates: dict[str, ShapeTemplate] = {}
+    notes: dict[str, tuple[str, str]] = {}
+    fixed_sizes = []
     for entry in signature:
         template = list(given.get(entry.name, entry.dimensions))
         for axis, size in enumerate(template):
@@ -53,10 +55,10 @@ def settle_shapes(signature: Sequence[InputSignature], given: Mapping[str, Shape
             if template[axis] is None:
                 template[axis], reason = _default(entry, axis)
                 label = f'"{size}"' if size else f'axis {axis} of "{entry.name}"'
-                notes[label] = entry.name, f"{label} is open: using {template[axis]}, {reason}."
-        templates[entry.name] = tuple(BATCH if size == BATCH else int(size or 0) for size in template)
+                notes.setdefault(label, (entry.name, f"{label} is open: using {template[axis]}, {reason}."))
+        templates[entry.name] = tuple(size or 0 for size in template)
     return InputShapes(
-        templates,  # type: ignore[arg-type]
+        templates,
         fixed_sizes[0] if fixed_sizes else None if axes else 1,
         tuple(
             f"{note} Set it with --shape {name}:{format_shape(templates[name])}"

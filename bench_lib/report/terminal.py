@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bench_lib.findings import Finding
-from bench_lib.results import CellResult
+from bench_lib.results import Cell, CellResult
 from bench_lib.store.run import Run
 
 _STATUS_STYLES = {"ok": "green", "drift": "bold red", "failed": "bold red", "skipped": "yellow"}
@@ -97,14 +97,11 @@ def _remarks_on(result: CellResult) -> Iterator[str]:
 
 def _finding(finding: Finding, run: Run) -> Iterator[RenderableType]:
     level = "waived" if finding.waived else finding.severity
-    place = [
-        finding.model,
-        finding.batch and f"batch {finding.batch}",
-        finding.streams and f"{finding.streams} streams",
-    ]
+    place = f"{finding.model}, batch {finding.batch}" if finding.batch else str(finding.model)
+    if finding.model and finding.batch and finding.streams:
+        place = str(Cell(finding.model, finding.batch, finding.streams))
     yield Text.assemble(
-        (f"{level}: {finding.kind}", "bold red" if finding.fails else "bold yellow"),
-        f" in {', '.join(filter(None, place))}".replace(", 1 streams", ", 1 stream"),
+        (f"{level}: {finding.kind}", "bold red" if finding.fails else "bold yellow"), f" in {place}"
     )
     details = {
         "did": finding.provocation,

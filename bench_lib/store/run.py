@@ -10,17 +10,17 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from bench_lib.errors import InputError
+from bench_lib.files import replacing, write_json
 from bench_lib.findings import Finding
 from bench_lib.results import REQUEST_ROW, Cell, CellResult, ModelInfo, RunHeader, TelemetrySample
 from bench_lib.store.arrays import save_arrays
-from bench_lib.files import replacing, write_json
 from bench_lib.tensors import Array
 
 FORMAT = 1
 
 _CELLS = TypeAdapter(list[CellResult])
 _FINDINGS = TypeAdapter(list[Finding])
-_TELEMETRY_TYPES = {name: "float64" for name in TelemetrySample._fields} | {"throttle_reasons": "string"}
+_TELEMETRY_TYPES = dict.fromkeys(TelemetrySample._fields, "float64") | {"throttle_reasons": "string"}
 
 T = TypeVar("T")
 

@@ -75,7 +75,7 @@ def _flag(key: str) -> str:
 
 
 def _parse_shapes(flags: Sequence[str]) -> dict[str, str]:
-    shapes = {}
+    shapes: dict[str, str] = {}
     for flag in [flags] if isinstance(flags, str) else flags:
         if not flag or _NAMED_SHAPE.sub("", flag):
             raise InputError(

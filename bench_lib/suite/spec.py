@@ -19,7 +19,8 @@ MAX_STREAMS = 64
 MAX_CELLS = 10_000
 
 RuntimeChoice = Literal["auto", "tensorrt", "onnxruntime"]
-ShapeTemplate = tuple[int | Literal["B"], ...]
+ShapeTemplate = tuple[int | str, ...]
+"""Sizes, with `BATCH` in place of the batch size."""
 
 
 def _listed(value: Any) -> Any:

@@ -49,15 +49,15 @@ class Ledger(Repo):  # type: ignore[misc]
 
     def get_hash_from_name(self, name: str | None) -> str:
         """Takes `latest`, `previous`, or the start of a run's id or of its commit here."""
-        age = {None: 1, BRANCH: 1, "HEAD": 1, "latest": 1, "previous": 2}.get(name)
-        if age is None:
+        name = name or BRANCH
+        if age := {BRANCH: 1, "HEAD": 1, "latest": 1, "previous": 2}.get(name):
+            found = self._commits[::-1][age - 1 : age]
+        else:
             found = [
                 key
                 for key, run in self.runs.items()
-                if name in (key[: len(name or "")], run.header.id[: len(name or "")])
+                if key.startswith(name) or run.header.id.startswith(name)
             ]
-        else:
-            found = self._commits[-age:][:1] if len(self._commits) >= age else []
         if len(found) != 1:
             raise NoSuchNameError(name)
         return found[0]
@@ -90,7 +90,8 @@ class Ledger(Repo):  # type: ignore[misc]
 
     def get_tags(self) -> dict[str, str]:
         """Upgrades, which asv draws on its graphs."""
-        tags, last_seen = {}, {}
+        tags = {}
+        last_seen: dict[tuple[str, str], str] = {}
         for commit, run in self.runs.items():
             environment = run.header.environment
             for name, version in environment.versions.items():

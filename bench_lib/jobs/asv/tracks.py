@@ -34,6 +34,8 @@ class Cells:
     """Every figure is one where lower is better, as asv assumes."""
 
     params: ClassVar[list[list[Any]]]
+    _suite: ClassVar[Path]
+    _store: ClassVar[Path]
     param_names = Cell._fields
     version = METHOD  # Otherwise asv hashes the source, and an edited comment would hide the history.
     timeout = 7 * 86_400  # The scheduler times each cell out itself, and says why.
