@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from bench_lib.history.verdict import Verdict
 from bench_lib.report.wording import count
 from bench_lib.store.run import Run
 
@@ -16,7 +17,7 @@ def run_headline(run: Run) -> Headline:
     """What the run shows by itself, without its history."""
     errors = sum(finding.fails for finding in run.findings)
     statuses = [cell.status for cell in run.cells]
-    detail = run_detail(run)
+    detail = _run_detail(run)
     if errors:
         return Headline("bad", f"{count(errors, 'error')} found", detail)
     if "failed" in statuses:
@@ -30,7 +31,25 @@ def run_headline(run: Run) -> Headline:
     return Headline("good", "No fault found", detail)
 
 
-def run_detail(run: Run) -> str:
+def night_headline(verdict: Verdict) -> Headline:
+    alone = run_headline(verdict.run)
+    errors = sum(finding.fails for finding in verdict.run.findings)
+    regressions = sum(bool(alert.shifts) for alert in verdict.failing)
+    stopped = sum(len(alert.failures) for alert in verdict.failing)
+    if verdict.failing:
+        faults = ((errors, "error"), (regressions, "regression"), (stopped, "newly failing cell"))
+        return Headline("bad", ", ".join(count(*fault) for fault in faults if fault[0]), alone.detail)
+    if alone.tone == "bad" or verdict.run.header.finished is None:
+        return alone
+    if any(alert.status == "unproven" for alert in verdict.alerts):
+        return Headline("warn", "No regression proven", alone.detail)
+    if not verdict.judged:
+        return alone
+    new = "new " * any(alert.status == "accepted" for alert in verdict.alerts)
+    return alone._replace(title=f"{alone.title}, and no {new}regression")
+
+
+def _run_detail(run: Run) -> str:
     statuses = [cell.status for cell in run.cells]
     measured = statuses.count("ok") + statuses.count("drift")
     checked, wrong = sum(cell.checked for cell in run.cells), sum(cell.wrong for cell in run.cells)

@@ -44,6 +44,7 @@ def _environment() -> jinja2.Environment:
         "counted": wording.count,
         "moment": wording.moment,
         "plain": wording.plain,
+        "markdown": wording.markdown,
     }
     environment.globals |= {"asset": asset, "model_charts": model_charts}
     return environment

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from datetime import UTC, datetime
 
 UNMEASURED = "–"
@@ -19,6 +20,16 @@ def percent(share: float) -> str:
     return f"{100 * share:.{0 if abs(share) >= 0.0995 else 1}f}%"
 
 
+def signed_percent(share: float) -> str:
+    return f"{'−' if share < 0 else '+'}{percent(abs(share))}"
+
+
+def worse_or_better(change: float, interval: tuple[float, float]) -> str:
+    """As in `12% worse (10% to 14%)`."""
+    low, high = interval if change > 0 else (-interval[1], -interval[0])
+    return f"{percent(abs(change))} {'worse' if change > 0 else 'better'} ({percent(low)} to {percent(high)})"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
@@ -30,3 +41,13 @@ def moment(time: datetime) -> str:
 def plain(value: object) -> str:
     """A JSON value, with text left unquoted."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def markdown(text: object) -> str:
+    """On one line, and with nothing left that Markdown would act on."""
+    return re.sub(r"[\\`*_\[\]<>|&~$@#!]", r"\\\g<0>", " ".join(printable(str(text)).split()))
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey and that XML forbids."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", "\ufffd", text)

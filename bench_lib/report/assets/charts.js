@@ -32,6 +32,12 @@ const charts = (() => {
     return Plotly.react(element, { ...themed(figure), config: { displayModeBar: false, responsive: true } });
   }
 
+  function remove(element) {
+    figures.delete(element);
+    waiting.delete(element);
+    Plotly.purge(element);
+  }
+
   function drawWaiting() {
     const distance = (element) => Math.abs(element.getBoundingClientRect().top);
     const [nearest] = [...waiting].sort((a, b) => distance(a) - distance(b));
@@ -45,10 +51,11 @@ const charts = (() => {
 
   for (const data of document.querySelectorAll(".chart + script")) {
     figures.set(data.previousElementSibling, JSON.parse(data.textContent));
+    waiting.add(data.previousElementSibling);
   }
-  addEventListener("load", drawAll);
+  addEventListener("load", () => setTimeout(drawWaiting));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
-  return { draw };
+  return { draw, remove };
 })();
 
 // A link to a folded entry unfolds it.

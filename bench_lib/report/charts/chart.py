@@ -39,7 +39,7 @@ def rounded(values: Iterable[float], digits: int = 4) -> list[float | None]:
 
 
 def log_axis(title: str, values: Sequence[float]) -> Spec:
-    """Ticks in full, since Plotly labels 200 as a small 2."""
+    """Linear where the values lie close. Ticks are in full, since Plotly labels 200 as a small 2."""
     decades = math.log10(max(values) / min(values))
     axis: Spec = {"title": {"text": title}, "type": "log", "tickformat": ",~r"}
-    return axis if decades < 1 else axis | {"dtick": "D2" if decades < 2.5 else 1}
+    return axis | ({"type": "linear"} if decades < 0.7 else {"dtick": "D2" if decades < 2.5 else 1})

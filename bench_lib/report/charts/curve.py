@@ -17,7 +17,7 @@ def latency_against_throughput(model: ModelView) -> Chart | None:
     ]
     return Chart(
         "Latency against throughput",
-        "Each point is a batch size. Lower and further right is better.",
+        "Points are batch sizes. Lower right is better.",
         lines,
         {
             "xaxis": {"title": {"text": "samples/s"}, "rangemode": "tozero"},

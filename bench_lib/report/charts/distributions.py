@@ -25,7 +25,7 @@ def latency_distributions(model: ModelView) -> Chart | None:
         return None
     return Chart(
         "Latency distributions",
-        "Each line runs from the quickest request to the slowest, with a dot at the median.",
+        "Quickest to slowest, with a dot at the median.",
         traces,
         {
             "xaxis": log_axis("latency (ms)", [ms for trace in traces for ms in trace["x"]]),

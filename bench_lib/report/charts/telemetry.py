@@ -8,7 +8,7 @@ import pandas as pd
 from bench_lib.report.charts.chart import Chart, Spec, colour, rounded
 from bench_lib.report.model_view import ModelView
 
-MAX_POINTS = 400
+MAX_POINTS = 300
 ROW_PX = 78
 
 
@@ -60,7 +60,7 @@ def telemetry_over_time(model: ModelView) -> Chart | None:
 
 def _readings(model: ModelView) -> pd.DataFrame:
     frames = [
-        frame.assign(cell=f"batch {result.batch} × {result.streams}")
+        frame.assign(cell=f"{result.batch}×{result.streams}")
         for result in model.cells
         if len(frame := model.telemetry(result))
     ]
@@ -89,7 +89,7 @@ def _line(readings: pd.DataFrame, signal: Signal, row: int) -> Spec:
         "yaxis": f"y{row + 2}",
         "text": readings["cell"].tolist(),
         "line": {"color": colour(0), "width": 1.5},
-        "hovertemplate": f"{signal.title}: %{{y:,}}<br>%{{text}}, at %{{x:.1f}} s<extra></extra>",
+        "hovertemplate": f"{signal.title}: %{{y:,}}<br>cell %{{text}}, at %{{x:.1f}} s<extra></extra>",
     }
 
 

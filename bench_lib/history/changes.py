@@ -1,0 +1,77 @@
+"""What differs between two runs."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from bench_lib.results import ModelInfo, RunHeader
+
+NAMES = {"tensorrt": "TensorRT", "cuda": "CUDA", "onnxruntime": "ONNX Runtime", "python": "Python"}
+# They run the harness, not the engine. A harness that measures differently has another method.
+BYSTANDERS = {"streambench", "python", "numpy", "asv"}
+
+
+class Change(NamedTuple):
+    what: str
+    before: str
+    after: str
+    explains: bool = True
+    """Whether it makes a change of speed likely. Commits and host names may change every night."""
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.before} → {self.after}"
+
+
+def changes_between(before: RunHeader, after: RunHeader, model: str | None = None) -> list[Change]:
+    """For one model or for all, the likeliest causes first."""
+    earlier = {info.name: info for info in before.models}
+    changes = [
+        change
+        for info in after.models
+        if info.name in earlier and model in (None, info.name)
+        for change in model_changes(earlier[info.name], info)
+    ]
+    changes += _environment_changes(before, after)
+    return sorted(changes, key=lambda change: not change.explains)
+
+
+def model_changes(before: ModelInfo, after: ModelInfo) -> Iterator[Change]:
+    if before.sha256 and after.sha256 and before.sha256 != after.sha256:
+        yield Change(f"model file of {after.name}", before.sha256[:10], after.sha256[:10])
+    if before.shapes and after.shapes and before.shapes != after.shapes:
+        yield Change(f"input shapes of {after.name}", _shapes(before), _shapes(after))
+    for name, old, new in _differences(before.method, after.method):
+        yield Change(f"{name} of {after.name}", old, new)
+
+
+def _environment_changes(before: RunHeader, after: RunHeader) -> Iterator[Change]:
+    for name, old, new in _differences(before.environment.versions, after.environment.versions):
+        yield Change(NAMES.get(name, name), old, new, explains=name not in BYSTANDERS)
+    for name, old, new in _differences(before.environment.settings, after.environment.settings):
+        yield Change(name, old, new)
+    for name, old, new in _differences(_identity(before), _identity(after)):
+        yield Change(name, old, new, explains=name in ("runtime", "device", "method"))
+
+
+def _identity(header: RunHeader) -> dict[str, str | None]:
+    return {
+        "runtime": header.environment.runtime,
+        "device": header.environment.device,
+        "method": header.method,
+        "commit": header.commit and header.commit[:10],
+        "host": header.environment.machine,
+        "GPU UUID": header.environment.gpu_uuid,
+    }
+
+
+def _differences(before: Mapping[str, object], after: Mapping[str, object]) -> Iterator[tuple[str, str, str]]:
+    for name in {**before, **after}:
+        if before.get(name) != after.get(name):
+            yield name, _text(before.get(name)), _text(after.get(name))
+
+
+def _text(value: object) -> str:
+    return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _shapes(info: ModelInfo) -> str:
+    return ", ".join(f"{name}:{shape}" for name, shape in info.shapes.items())

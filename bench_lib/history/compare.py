@@ -1,0 +1,164 @@
+"""Two runs, cell by cell."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from scipy.special import ndtri
+
+from bench_lib.errors import InputError
+from bench_lib.history.changes import Change, changes_between, model_changes
+from bench_lib.history.metrics import LATENCY, THROUGHPUT, Metric
+from bench_lib.history.series import THROTTLED_SHARE, machines
+from bench_lib.record import Record
+from bench_lib.results import Cell, CellResult
+from bench_lib.store.run import Run
+
+Answer = Literal["slower", "faster", "same", "cannot tell"]
+
+SAME_WITHIN = 0.05
+# A run's own interval misses what varies between runs. This stands in until the cell has a history.
+ASSUMED_NOISE = {"tensorrt": 0.01, "onnxruntime": 0.04}
+MARGIN_FIELDS = {THROUGHPUT: "throughput_margin", LATENCY: "latency_margin"}
+Z_95 = 1.96
+
+
+class Ratio(Record):
+    a: float
+    b: float
+    ratio: float
+    """B over A."""
+    interval: tuple[float, float]
+    answer: Answer
+
+
+class CellComparison(Record):
+    model: str
+    batch: int
+    streams: int
+    answer: Answer
+    throughput: Ratio | None = None
+    latency_p50: Ratio | None = None
+    note: str | None = None
+
+
+@dataclass
+class Comparison:
+    a: Run
+    b: Run
+    cells: list[CellComparison]
+    differences: list[Change]
+    noise_assumed: bool
+
+
+def find_run(runs: Sequence[Run], name: str) -> Run:
+    """By `latest`, `previous`, an id or its start or end, a run's folder, or a commit (its latest run)."""
+    measured = [run for run in runs if run.cells]
+    if back := {"latest": 1, "previous": 2}.get(name.lower()):
+        if len(measured) < back:
+            raise InputError(f"the store has no {name} run.", "Make another with: streambench bench")
+        return measured[-back]
+    key = Path(name).name.lower()
+    by_commit = [run for run in measured if len(key) >= 4 and (run.header.commit or "").startswith(key)]
+    by_id = [
+        run for run in runs if key and (run.header.id.startswith(key) or run.header.id.endswith(f"-{key}"))
+    ]
+    if len(by_id) == 1:
+        return by_id[0]
+    if not by_id and len({run.header.commit for run in by_commit}) == 1:
+        return by_commit[-1]
+    matches = by_id or by_commit
+    recent = ", ".join(run.header.id for run in (matches or runs)[-3:])
+    raise InputError(
+        f"{name!r} fits {len(matches)} runs." if matches else f"no run has the id or commit {name!r}.",
+        f"Give latest, previous, a commit's hash, or an id such as: {recent}",
+    )
+
+
+def compare_runs(a: Run, b: Run, runs: Sequence[Run], warn: Callable[[str], None]) -> Comparison:
+    differences = changes_between(a.header, b.header)
+    names_a, names_b = ({result.model for result in run.cells} for run in (a, b))
+    # Two runs of one model each are compared whatever the models are called.
+    renamed = dict(zip(names_a, names_b, strict=True)) if len(names_a) == len(names_b) == 1 else {}
+    if renamed and names_a != names_b:
+        differences += [Change("model", old, new) for old, new in renamed.items()]
+        differences += [
+            c for old in a.header.models for new in b.header.models for c in model_changes(old, new)
+        ]
+    olds = {old.cell._replace(model=renamed.get(old.model, old.model)): old for old in a.cells}
+    news = {new.cell: new for new in b.cells}
+    if not olds.keys() & news.keys():
+        raise InputError(
+            f"runs {a.header.id} and {b.header.id} have no cell in common.",
+            "Compare runs of the same models, batch sizes and stream counts.",
+        )
+    noise = _Noise(runs, warn)
+    # Among many ratios, some 95% intervals miss 1 by chance. An answer needs an interval this much wider.
+    caution = float(ndtri(1 - 0.025 / len(MARGIN_FIELDS) / len(olds.keys() & news.keys()))) / Z_95
+    cells = [_compare_cell(c, (a, olds.get(c)), (b, news.get(c)), noise, caution) for c in olds | news]
+    return Comparison(a, b, cells, differences, noise.assumed)
+
+
+class _Noise:
+    def __init__(self, runs: Sequence[Run], warn: Callable[[str], None]) -> None:
+        self._series = {
+            (s.machine, s.cell, s.metric): s for each in machines(runs, warn) for s in each.series
+        }
+        self.assumed = False
+
+    def margin(self, run: Run, result: CellResult, metric: Metric) -> float:
+        """Half the 95% interval of one run's figure, as a share of it."""
+        environment = run.header.environment
+        within: float = getattr(result, MARGIN_FIELDS[metric]) or 0
+        series = self._series.get((environment.label, result.cell, metric))
+        if series and series.trend:
+            return max(within, series.trend.band)
+        self.assumed = True
+        return math.hypot(within, Z_95 * ASSUMED_NOISE[environment.runtime])
+
+
+def _compare_cell(
+    cell: Cell,
+    a: tuple[Run, CellResult | None],
+    b: tuple[Run, CellResult | None],
+    noise: _Noise,
+    caution: float,
+) -> CellComparison:
+    (run_a, old), (run_b, new) = a, b
+    unknown = CellComparison(**cell._asdict(), answer="cannot tell")
+    if not old or not new:
+        return unknown.replace(note=f"only in {'A' if old else 'B'}")
+    ratios = []
+    for metric in MARGIN_FIELDS:
+        before, after = metric.read(old), metric.read(new)
+        if not before or not after:
+            side, result = ("B", new) if before else ("A", old)
+            return unknown.replace(note=f"{result.status} in {side}: {result.reason or 'no figures'}")
+        margin = math.hypot(noise.margin(run_a, old, metric), noise.margin(run_b, new, metric))
+        ratios.append(_ratio(before, after, 0 if old is new else margin, caution, metric))
+    measured = unknown.replace(throughput=ratios[0], latency_p50=ratios[1])
+    answers = {ratio.answer for ratio in ratios}
+    if {"slower", "faster"} <= answers:
+        return measured.replace(note="throughput and latency moved opposite ways")
+    answer = next(each for each in ("slower", "faster", "cannot tell", "same") if each in answers)
+    if (answer == "slower" and _disturbed(new, old)) or (answer == "faster" and _disturbed(old, new)):
+        return measured.replace(note=f"{'B' if answer == 'slower' else 'A'} was throttled or shared its GPU")
+    return measured.replace(answer=answer)
+
+
+def _ratio(before: float, after: float, margin: float, caution: float, metric: Metric) -> Ratio:
+    ratio = after / before
+    low, high = ratio * math.exp(-margin), ratio * math.exp(margin)
+    answer: Answer = "cannot tell"
+    if abs(math.log(ratio)) > caution * margin and abs(ratio - 1) >= metric.least_change:
+        answer = "faster" if (ratio > 1) == metric.higher_is_better else "slower"
+    elif low >= 1 - SAME_WITHIN and high <= 1 + SAME_WITHIN:
+        answer = "same"
+    return Ratio(a=before, b=after, ratio=ratio, interval=(low, high), answer=answer)
+
+
+def _disturbed(result: CellResult, other: CellResult) -> bool:
+    throttled = (result.throttled_share or 0) > (other.throttled_share or 0) + THROTTLED_SHARE
+    return throttled or bool(result.shared_gpu and not other.shared_gpu)

@@ -1,0 +1,78 @@
+"""Whether a shift is enough to fail a night, given that a suite holds hundreds of series.
+
+docs/nightly.md states these rules, and perf/regressions.py measures what they cost and catch.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from enum import Enum
+
+from bench_lib.history.metrics import LATENCY, MEMORY, THROUGHPUT
+from bench_lib.history.series import Series
+from bench_lib.history.shifts import Shift
+from bench_lib.results import Cell
+
+# Each is shared out among the cells. The first is also spent on searching every night for the step.
+P_UNEXPLAINED = 1e-4
+P_EXPLAINED = 0.005
+P_NOTABLE = 0.01
+
+LASTING_NIGHTS = 3
+# In units of the noise: what one night must show if it was measured twice, and if it was measured once.
+RECHECKED_SIGMAS = 8.0
+BEYOND_SPIKES_SIGMAS = 15.0
+
+CPU_NIGHTS = 10
+CPU_QUIET_NOISE = 0.02
+
+
+class Doubt(Enum):
+    MARKED = "Every slow run was throttled or shared its GPU."
+    BUSY_CPU = "Nothing on record changed, and other work on a CPU can do this."
+    WEAK = "Among this many series, chance could do this."
+    BRIEF = "It has not lasted long enough to be told from a spike."
+
+
+class Proof:
+    def __init__(self, series: Sequence[Series], shifts: Sequence[Shift]) -> None:
+        self._cells = Counter(cell.model for cell in {each.cell for each in series})
+        self._slowed_at: dict[str, set[Cell]] = defaultdict(set)
+        for shift in shifts:
+            speed = shift.series.metric in (THROUGHPUT, LATENCY)
+            if speed and shift.step.cost > 0 and shift.step.p_value < P_NOTABLE:
+                self._slowed_at[shift.run.id].add(shift.series.cell)
+
+    def doubt(self, shift: Shift) -> Doubt | None:
+        step = shift.step
+        if shift.marked and not (shift.causes and step.nights >= LASTING_NIGHTS):
+            return Doubt.MARKED
+        if shift.causes and self._slowed_its_model(shift):
+            return None
+        if not shift.causes and self._could_be_a_busy_cpu(shift):
+            return Doubt.BUSY_CPU
+        if shift.series.metric is MEMORY and not shift.causes and step.nights < LASTING_NIGHTS:
+            return Doubt.BRIEF
+        if step.nights == 1 and abs(step.sigmas) >= BEYOND_SPIKES_SIGMAS:
+            return None
+        if step.p_value >= (P_EXPLAINED if shift.causes else P_UNEXPLAINED) / self._cells.total():
+            return Doubt.WEAK
+        lasted = step.nights >= LASTING_NIGHTS or abs(step.sigmas) >= BEYOND_SPIKES_SIGMAS
+        confirmed = shift.rechecked and (step.nights > 1 or shift.causes or step.sigmas >= RECHECKED_SIGMAS)
+        return None if lasted or confirmed else Doubt.BRIEF
+
+    def notable(self, shift: Shift) -> bool:
+        """Worth a line in the report, even if it proves nothing."""
+        return shift.step.p_value < P_NOTABLE / self._cells.total()
+
+    def _slowed_its_model(self, shift: Shift) -> bool:
+        slowed = {cell for cell in self._slowed_at[shift.run.id] if cell.model == shift.series.cell.model}
+        return shift.series.cell in slowed and 2 * len(slowed) >= self._cells[shift.series.cell.model]
+
+    def _could_be_a_busy_cpu(self, shift: Shift) -> bool:
+        """A neighbour on a CPU leaves no mark, slows many cells at once, and outlasts a recheck."""
+        if shift.run.environment.runtime != "onnxruntime" or shift.step.nights >= CPU_NIGHTS:
+            return False
+        trend = shift.series.trend
+        quiet = trend and trend.noise <= CPU_QUIET_NOISE and shift.first >= CPU_NIGHTS
+        widespread = len(self._slowed_at[shift.run.id]) >= max(2, self._cells.total() / 3)
+        return not quiet or (widespread and shift.step.nights < LASTING_NIGHTS)

@@ -1,0 +1,148 @@
+"""Read a history from a CSV with the columns series, run and value, however it was saved."""
+
+import csv
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from bench_lib.errors import InputError
+from bench_lib.text import read_text
+
+MAX_BYTES = 200 * 2**20
+COLUMNS = ("series", "run", "value")
+DELIMITERS = ",;\t|"
+MAX_TITLE_LINES = 50
+MISSING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
+
+_GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
+_NUMBER_BY_DECIMAL_MARK = {
+    mark: re.compile(rf"[+-]?([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d*)(\{mark}\d*)?(?<![+-])(e[+-]?\d+)?")
+    for mark, group in (".,", ",.")
+}
+
+
+@dataclass
+class Column:
+    runs: list[str] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+
+
+class Row(NamedTuple):
+    line: int
+    series: str
+    run: str
+    value: str
+
+
+def read_table(path: Path, warn: Callable[[str], None]) -> dict[str, Column]:
+    lines = read_text(path, limit_bytes=MAX_BYTES).split("\n")
+    header_line, delimiter = _find_header(path, lines)
+    rows = list(_rows(path, lines, header_line, delimiter))
+    mark = _decimal_mark(path, rows, delimiter)
+    columns: dict[str, Column] = defaultdict(Column)
+    left_out = []
+    for row in rows:
+        column, value = columns[row.series], _number(path, row, mark)
+        if 0 < value < math.inf:
+            column.runs.append(row.run)
+            column.values.append(value)
+        else:
+            left_out.append(row.line)
+    if len(left_out) == len(rows):
+        raise InputError(f"{path} has no row with a positive value.", "Give it times or rates, one a row.")
+    if left_out:
+        warn(
+            f"{path}: left out {len(left_out):,} of {len(rows):,} rows for a value missing or not positive "
+            f"(the first on line {left_out[0]})."
+        )
+    return columns
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
+    for number, line in enumerate(lines[:MAX_TITLE_LINES]):
+        for delimiter in DELIMITERS:
+            if set(COLUMNS) <= set(_names(line.split(delimiter))):
+                return number, delimiter
+    first = next((line for line in lines if line.strip()), None)
+    raise InputError(
+        f"{path} has no header with the columns series, run and value: "
+        + (f"it begins {first[:80]!r}." if first else "it is empty."),
+        "Start it with the line: series,run,value",
+    )
+
+
+def _names(fields: list[str]) -> list[str]:
+    return [name.strip().strip('"\ufeff').strip().lower() for name in fields]
+
+
+def _rows(path: Path, lines: list[str], header_line: int, delimiter: str) -> Iterator[Row]:
+    records = _records(path, lines, header_line, delimiter)
+    _, heading = next(records)
+    header = _names(heading)
+    if any(header.count(name) != 1 for name in COLUMNS):
+        raise InputError(f"{path} names a column twice.", "Keep one each of series, run and value.")
+    series, run, value = (header.index(name) for name in COLUMNS)
+    width = max(place for place, name in enumerate(header) if name) + 1
+    for line, fields in records:
+        fields += [""] * (width - len(fields))
+        row = Row(line, fields[series], fields[run], fields[value])
+        is_note = not any(fields[1:]) or (fields[0].startswith("#") and not row.value)
+        if is_note or row.value == heading[value]:  # A second file may have been appended, with its header.
+            continue
+        if any(fields[width:]):
+            raise InputError(
+                f"{path}, line {line}: more fields than the header's {width}.",
+                f"Put quotes around any name or number that holds {delimiter!r}.",
+            )
+        if not (row.series and row.run):
+            raise InputError(f"{path}, line {line}: the series or the run is blank.", "Fill in every row.")
+        yield row
+
+
+def _records(path: Path, lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each with the number of its first line."""
+    reader = csv.reader((f"{line}\n" for line in lines[skipped:]), delimiter=delimiter, skipinitialspace=True)
+    line = skipped + 1
+    try:
+        for fields in reader:
+            if skipped + reader.line_num == len(lines) and fields and fields[-1].endswith("\n"):
+                raise csv.Error("a quoted field runs to the end of the file")
+            yield line, [text.strip() for text in fields]
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}.", "Look for a quote that is not closed.") from error
+
+
+def _decimal_mark(path: Path, rows: list[Row], delimiter: str) -> str:
+    """The first value that reads only one way decides. Failing that, 1,234 beside 987 is a thousand."""
+    for row in rows:
+        fits = [mark for mark, form in _NUMBER_BY_DECIMAL_MARK.items() if form.fullmatch(_tidy(row.value))]
+        if len(fits) == 1:
+            return fits[0]
+    marks = {mark for row in rows for mark in ".," if mark in row.value}
+    if len(marks) == 2:
+        raise InputError(f"{path} has both 1.234 and 1,234 among its values.", "Write all of them one way.")
+    # Both readings give the same verdict, unless values without a mark stand beside them.
+    grouped = any(re.fullmatch(r"\d{3}", row.value) for row in rows)
+    seen = marks.pop() if marks else "."
+    return {".": ",", ",": "."}[seen] if grouped and (seen == "," or delimiter == ";") else seen
+
+
+def _tidy(value: str) -> str:
+    return _GROUPING_SPACE.sub("", value).lower().replace("−", "-")
+
+
+def _number(path: Path, row: Row, mark: str) -> float:
+    text = _tidy(row.value)
+    if text in MISSING or text.lstrip("+-") in ("inf", "infinity"):
+        return math.nan
+    if not (_NUMBER_BY_DECIMAL_MARK[mark].fullmatch(text) and re.match(r"[^e]*\d", text)):
+        raise InputError(
+            f"{path}, line {row.line}: the value {row.value[:40]!r} is not a number like 12{mark}5.",
+            "Write a bare number, without a unit, or leave it blank.",
+        )
+    return float(text.replace("," if mark == "." else ".", "").replace(mark, "."))

@@ -1,0 +1,161 @@
+"""Score the regression detector, and the nightly gate built on it, on labelled synthetic histories.
+
+python perf/regressions.py [--seed N]
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from scipy.signal import lfilter
+
+from bench_lib.history.noise import Costs
+from bench_lib.history.regressions import survey_table
+from bench_lib.history.table import read_table
+from bench_lib.history.verdict import judge_store
+from bench_lib.results import Cell, CellResult, Environment, RunHeader
+from bench_lib.store.rechecks import Recheck, save_rechecks
+from bench_lib.store.run import FORMAT, Run
+from bench_lib.store.store import Store
+
+NIGHTS = 60
+SERIES = 6000
+NOISE_LEVELS = (0.01, 0.02, 0.05)
+STEP_SIZES = (0.03, 0.05, 0.10)
+
+Rng = np.random.Generator
+
+
+def white(rng: Rng, *shape: int) -> Costs:
+    return rng.normal(size=shape)
+
+
+def spiky(rng: Rng, *shape: int) -> Costs:
+    """One night in 33 is slow by 4 to 10 standard deviations."""
+    return white(rng, *shape) + rng.binomial(1, 0.03, shape) * rng.uniform(4, 10, shape)
+
+
+def wandering(rng: Rng, *shape: int) -> Costs:
+    """Each night keeps half of the night before."""
+    warm = lfilter([0.75**0.5], [1, -0.5], white(rng, *shape[:-1], shape[-1] + 20))
+    return np.asarray(warm[..., 20:])
+
+
+NOISES = (white, spiky, wandering)
+FIRST_SLOW: dict[str, Callable[[Rng], int | None]] = {
+    "step-free series with an alarm": lambda rng: None,
+    "mid-series steps found within two nights": lambda rng: int(rng.integers(10, NIGHTS - 9)),
+    "two-night-old steps found": lambda rng: NIGHTS - 2,
+    "creep noticed": lambda rng: 0,
+}
+
+
+def histories(rng: Rng, case: str) -> Iterator[tuple[Costs, int | None]]:
+    mixes = list(product(NOISES, NOISE_LEVELS, STEP_SIZES))
+    nights = np.arange(NIGHTS)
+    for number in range(SERIES):
+        noise, level, size = mixes[number % len(mixes)]
+        first = FIRST_SLOW[case](rng)
+        shape = 0 if first is None else nights / NIGHTS if first == 0 else nights >= first
+        yield (1 + level * noise(rng, NIGHTS)) * (1 + size * shape), first
+
+
+def score_series(rng: Rng, case: str, folder: Path) -> None:
+    """Through a CSV, as `streambench regressions` does it."""
+    labelled = list(histories(rng, case))
+    rows = (
+        f"{n},{run},{value:.6f}" for n, (values, _) in enumerate(labelled) for run, value in enumerate(values)
+    )
+    (folder / "history.csv").write_text("\n".join(["series,run,value", *rows]))
+    started_s = time.process_time()
+    alarms = survey_table(read_table(folder / "history.csv", print), higher_is_better=False).regressions
+    cpu_s = time.process_time() - started_s
+    hits = {
+        alarm.series
+        for alarm in alarms
+        if not (first := labelled[int(alarm.series)][1]) or abs(int(alarm.run) - first) <= 2
+    }
+    print(f"{case:58}{len(hits) / SERIES:7.1%}   ({SERIES:,} series in {cpu_s:.1f} s of CPU)")
+
+
+class Suite:
+    """200 cells with one series each. A night's noise is partly common to all, and partly each cell's own."""
+
+    def __init__(self, rng: Rng, folder: Path, runtime: str, own: Costs, common: float) -> None:
+        self.rng, self.store, self.own = rng, Store(folder), own
+        self.environment = Environment.model_validate(
+            {"runtime": runtime, "device": "none", "machine": "none"}
+        )
+        self.cells = [Cell(f"model {place // 20}", place % 20 + 1, 1) for place in range(len(own))]
+        # Measuring again draws new white noise and spikes. The wander and the night's common part stay.
+        self.lasting = common * spiky(rng, NIGHTS) + own[:, None] * 0.6 * wandering(rng, len(own), NIGHTS)
+        self.runs: list[Run] = []
+
+    def add_night(self) -> None:
+        started = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=len(self.runs))
+        header = RunHeader(
+            format=FORMAT,
+            id=str(len(self.runs)),
+            kind="bench",
+            started=started,
+            finished=started,
+            environment=self.environment,
+        )
+        results = [self._measure(place, len(self.runs)) for place in range(len(self.cells))]
+        self.runs.append(Run(self.store.folder / header.id, header, results))
+
+    def night_fails(self) -> bool:
+        self.add_night()
+        (verdict,) = judge_store(self.store, self.runs, print)
+        if places := [self.cells.index(cell) for cell in verdict.borderline]:
+            night, run = len(self.runs) - 1, self.runs[-1]
+            save_rechecks(run, [Recheck(first=run.cells[p], again=self._measure(p, night)) for p in places])
+            (verdict,) = judge_store(self.store, self.runs, print)
+        return bool(verdict.failing)
+
+    def _measure(self, place: int, night: int) -> CellResult:
+        cost = self.lasting[place, night] + self.own[place] * 0.8 * spiky(self.rng, 1)[0]
+        return CellResult(**self.cells[place]._asdict(), status="ok", samples_per_s=1000 * np.exp(-cost))
+
+
+def score_unchanged_suites(rng: Rng, folder: Path, runtime: str, common: float, suites: int = 6) -> None:
+    failed = 0
+    for number in range(suites):
+        suite = Suite(rng, folder / f"{runtime}-{number}", runtime, rng.choice(NOISE_LEVELS, 200), common)
+        failed += sum(suite.night_fails() for _ in range(NIGHTS))
+    case = f"unchanged nights failed, {runtime}, {common:.0%} common noise"
+    print(f"{case:58}{failed / (suites * NIGHTS):7.1%}   ({suites * NIGHTS} nights of 200 series)")
+
+
+def score_drops(rng: Rng, folder: Path, suites: int = 50) -> None:
+    caught = 0
+    for number in range(suites):
+        suite = Suite(rng, folder / f"drop-{number}", "tensorrt", np.full(200, 0.01), common=0.003)
+        for _ in range(rng.integers(10, NIGHTS - 1)):
+            suite.add_night()
+        suite.lasting[0, len(suite.runs) :] -= np.log(0.8)
+        suite.night_fails()
+        (verdict,) = judge_store(suite.store, suite.runs, print)
+        caught += any(suite.cells[0] in alert.cells for alert in verdict.failing)
+    print(f"{'20% drops in a quiet series, failed that night':58}{caught / suites:7.1%}   ({suites} suites)")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=2025)
+    rng = np.random.default_rng(parser.parse_args().seed)
+    with TemporaryDirectory() as scratch:
+        for case in FIRST_SLOW:
+            score_series(rng, case, Path(scratch))
+        score_unchanged_suites(rng, Path(scratch), "tensorrt", common=0.01)
+        score_unchanged_suites(rng, Path(scratch), "onnxruntime", common=0.10)
+        score_drops(rng, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+import pytest
+
+from tests.history.nights import Nights, grid
+from tests.report.reading import visible_text
+
+
+@pytest.fixture
+def slow_run(tmp_path):
+    nights = Nights(tmp_path / "reports", grid(batches=[1], streams=[1]))
+    nights.add(12)
+    return nights.add(slower={"detector": 1.25}, models={"detector": {"sha256": "2" * 64}})
+
+
+def test_regressions_reads_rates_from_a_csv(tmp_path, streambench):
+    rows = [
+        f"{name},night-{n},{rate + n % 3}"
+        for n in range(20)
+        for name, rate in [("yolo", 1000 if n < 12 else 800), ("bert", 500)]
+    ]
+    (tmp_path / "history.csv").write_text("\n".join(["series,run,value", *rows, "new,night-19,5"]))
+    found = streambench("regressions", "history.csv", "--higher-is-better", "--json", status=1).json
+    (entry,) = found["regressions"]
+    assert (entry["series"], entry["run"], round(entry["change"], 2)) == ("yolo", "night-12", 0.2)
+    assert found["too_short"] == ["new"]
+    as_times = streambench("regressions", "history.csv").stdout
+    assert "improved: yolo: 20% better" in as_times
+    assert "Too little history to judge 1 series" in as_times
+
+
+def test_a_regression_stands_until_someone_accepts_it(tmp_path, streambench, slow_run):
+    entries = streambench("regressions", "--json", status=1).json["regressions"]
+    (entry,) = [each for each in entries if each["series"] == "detector, batch 1, 1 stream: throughput"]
+    assert (entry["run"], entry["changed"]) == (
+        slow_run.header.id,
+        ["model file of detector: 1111111111 → 2222222222"],
+    )
+    assert entry["interval"][0] < 0.2 < entry["interval"][1]
+
+    assert "It has: detector, encoder" in streambench("accept", "detektor", status=2).stderr
+    streambench("accept", "--by", "Ada", "--reason", "larger backbone")
+    assert "Ada: larger backbone" in streambench("regressions").stdout
+    assert "Accepted by Ada" in visible_text(tmp_path / "reports/index.html")
+    assert "Nothing to accept" in streambench("accept").stdout
+
+
+def test_compare_exits_1_for_a_slower_cell(streambench, slow_run):
+    said = streambench("compare", "previous", "latest", status=1).stdout
+    assert "differs: model file of detector" in said
+    assert "1 slower, 1 same." in said
+    cells = streambench("compare", "latest", "previous", "--json").json["cells"]
+    assert [cell["answer"] for cell in cells] == ["faster", "same"]
+
+
+def test_report_rebuilds_every_page_from_the_runs_alone(tmp_path, streambench, slow_run):
+    assert "1 regression" in streambench("report").stdout
+    store = tmp_path / "reports"
+    assert len(list(store.glob("runs/*/index.html"))) == 13
+    assert 'href="asv/html/index.html"' in (store / "index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["regressions"], ["compare", "previous", "latest"], ["accept"], ["report"]]
+)
+def test_an_empty_store_is_explained_and_left_alone(tmp_path, streambench, arguments):
+    assert "holds no runs" in streambench(*arguments, status=2).stderr
+    assert not (tmp_path / "reports").exists()

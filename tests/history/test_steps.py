@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+from bench_lib.history.steps import find_trend, to_change, to_costs
+
+NIGHTS = np.arange(60)
+
+
+def during(first, end=60):
+    return (first <= NIGHTS) & (end > NIGHTS)
+
+
+def steps(shape, noise=0.01, seed=0):
+    costs = shape + noise * np.random.default_rng(seed).standard_normal(len(shape))
+    return [step for step in find_trend(costs).steps if step.sure]
+
+
+def story(shape, **options):
+    return [(step.kind, step.at.first) for step in steps(shape, **options)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        pytest.param(0.0 * NIGHTS, [], id="nothing"),
+        pytest.param(0.1 * during(31), [("regression", 31)], id="step"),
+        pytest.param(-0.1 * during(31), [("improvement", 31)], id="improvement"),
+        pytest.param(0.1 * during(20) + 0.1 * during(40), [("regression", 20), ("regression", 40)], id="two"),
+        pytest.param(0.1 * during(20, 35), [("recovered", 20), ("recovery", 35)], id="recovered"),
+        pytest.param(0.2 * during(50, 59), [("recovered", 50), ("recovery", 59)], id="fixed last night"),
+        pytest.param(-0.1 * during(20, 35), [("improvement", 20), ("regression", 35)], id="gain lost"),
+        pytest.param(0.5 * during(30, 32), [], id="two slow nights long ago"),
+        pytest.param(0.5 * during(0, 1), [], id="cold first night"),
+        pytest.param(0.5 * during(58, 59), [], id="spike the night before last"),
+        pytest.param(0.07 * during(59), [], id="spike last night"),
+        pytest.param(0.07 * during(58), [("regression", 58)], id="the same size on two nights"),
+        pytest.param(0.22 * during(59), [("regression", 59)], id="large drop last night"),
+        pytest.param(
+            0.2 * during(58) + 0.2 * during(59), [("regression", 58), ("regression", 59)], id="twice"
+        ),
+    ],
+)
+def test_a_shape_is_told_as_it_happened(shape, expected):
+    assert story(shape) == expected
+
+
+def test_only_what_is_left_of_a_step_stands():
+    standing, recovery = steps(0.2 * during(20) - 0.12 * during(40))
+    assert (standing.kind, recovery.kind) == ("regression", "recovery")
+    assert standing.cost == pytest.approx(0.08, abs=0.01)
+
+
+def test_creep_is_one_regression_and_a_step_after_it_is_another():
+    creep, step = steps(0.002 * np.minimum(NIGHTS, 45) + 0.2 * during(52), noise=0.005)
+    assert creep.creep
+    assert creep.cost == pytest.approx(0.09, abs=0.015)
+    assert (step.creep, step.at.first) == (False, 52)
+
+
+def test_intervals_cover_the_true_size_about_19_times_in_20():
+    found = [max(steps(0.1 * during(30), 0.02, seed), key=lambda step: step.cost) for seed in range(200)]
+    assert 0.9 <= np.mean([abs(step.cost - 0.1) <= step.margin for step in found]) < 1
+
+
+def test_wander_and_spikes_seldom_raise_an_alarm():
+    rng = np.random.default_rng(0)
+    wandering = lfilter([1], [1, -0.5], rng.normal(0, 0.02, (300, 60)))
+    spiky = rng.normal(0, 0.02, (300, 60)) + rng.binomial(1, 0.03, (300, 60)) * 0.15
+    alarms = [any(step.kind == "regression" for step in steps(costs, 0)) for costs in (*wandering, *spiky)]
+    assert np.mean(alarms) < 0.02
+
+
+def test_a_coarse_timers_next_tick_is_no_regression():
+    ticks = np.where(NIGHTS % 9 == 5, 11.0, 10.0)
+    assert ticks[-1] == 11
+    assert story(np.log(ticks), noise=0) == []
+
+
+def test_four_nights_are_too_few():
+    assert find_trend(np.array([0, 0, 0, 1.0])) is None
+
+
+@pytest.mark.parametrize(("after", "higher_is_better"), [(120, False), (80, True)])
+def test_worse_is_positive_in_either_direction(after, higher_is_better):
+    (step,) = steps(to_costs(np.where(during(30), after, 100.0), higher_is_better), noise=0)
+    assert to_change(step.cost, higher_is_better) == pytest.approx(0.2)
+
+
+@given(st.lists(st.tuples(st.floats(-20, 20), st.integers(1, 12)), min_size=5, max_size=12), st.floats(0, 1))
+def test_any_series_gets_finite_steps_in_order(stretches, noise):
+    shape = np.repeat(*zip(*stretches, strict=True))
+    found = steps(shape, noise)
+    firsts = [step.at.first for step in found]
+    assert firsts == sorted(set(firsts))
+    assert all(
+        0 < step.at.first < len(shape) and np.isfinite([step.cost, step.margin]).all() for step in found
+    )

@@ -1,0 +1,249 @@
+import numpy as np
+import pytest
+
+from bench_lib.errors import ExitStatus
+from bench_lib.history.verdict import judge_store
+from bench_lib.jobs.accept import acceptable, record_acceptance
+from bench_lib.results import Cell
+from bench_lib.store.rechecks import Recheck, save_rechecks
+from tests.history.nights import CPU, GPU, Nights, grid
+
+CELL = Cell("detector", 8, 2)
+EVERYTHING = {"detector": 1.3, "encoder": 1.3}
+NEW_FILE = {"detector": {"sha256": "2" * 64}}
+NEW_DRIVER = GPU.replace(versions=GPU.versions | {"driver": "570.86"})
+OUT_OF_MEMORY = {CELL: {"status": "failed", "reason": "out of memory"}}
+
+
+@pytest.fixture
+def nights(tmp_path):
+    nights = Nights(tmp_path)
+    nights.add(20)
+    return nights
+
+
+def verdict(nights):
+    return judge_store(nights.store, nights.store.runs(pytest.fail), pytest.fail)[0]
+
+
+def statuses(nights):
+    return [alert.status for alert in verdict(nights).alerts]
+
+
+def accept(nights, *models):
+    record_acceptance(
+        nights.store, acceptable(nights.store, models, pytest.fail), "ada", "planned", pytest.fail
+    )
+
+
+def recheck(run, speed):
+    first = next(result for result in run.cells if result.cell == CELL)
+    again = first.replace(
+        samples_per_s=first.samples_per_s * speed,
+        latency_p50_ms=first.latency_p50_ms / speed,
+        latency_p99_ms=first.latency_p99_ms / speed,
+    )
+    save_rechecks(run, [Recheck(first=first, again=again)])
+
+
+def test_an_unchanged_suite_passes(nights):
+    assert (verdict(nights).exit_status, statuses(nights)) == (ExitStatus.OK, [])
+
+
+def test_a_drop_of_a_fifth_in_one_quiet_cell_fails_the_night_it_appears(nights):
+    run = nights.add(slower={CELL: 1.25})
+    (alert,) = verdict(nights).failing
+    assert (alert.run.id, alert.cells) == (run.header.id, [CELL])
+    assert verdict(nights).exit_status == ExitStatus.FOUND_FAULT
+
+
+def test_one_cause_is_one_alert_that_lists_its_cells(nights):
+    first = nights.add(slower=dict.fromkeys(EVERYTHING, 1.04), environment=NEW_DRIVER)
+    nights.add(5, slower=dict.fromkeys(EVERYTHING, 1.04), environment=NEW_DRIVER)
+    (alert,) = verdict(nights).alerts
+    assert (alert.status, alert.run.id, alert.cells) == ("failing", first.header.id, sorted(grid()))
+    assert [str(change) for change in alert.changes] == ["driver: 560.35 → 570.86"]
+
+
+def test_two_causes_are_two_alerts_and_the_larger_comes_first(nights):
+    nights.add(4, slower={"encoder": 1.1}, commit="b" * 40)
+    nights.add(4, slower={"encoder": 1.1, "detector": 1.5}, commit="b" * 40, models=NEW_FILE)
+    changes = [[change.what for change in alert.changes] for alert in verdict(nights).failing]
+    assert changes == [["model file of detector"], ["commit"]]
+
+
+def test_creep_in_every_cell_is_one_alert(nights):
+    for night in range(40):
+        nights.add(slower=dict.fromkeys(EVERYTHING, 1 + 0.003 * night))
+    (alert,) = verdict(nights).failing
+    assert alert.shifts[0].step.creep
+    assert alert.cells == sorted(grid())
+
+
+def test_a_borderline_cell_fails_only_if_it_is_slow_again(nights):
+    run = nights.add(slower={CELL: 1.06})
+    assert (statuses(nights), verdict(nights).borderline) == (["unproven"], [CELL])
+    recheck(run, speed=1)
+    assert (statuses(nights), verdict(nights).borderline) == (["failing"], [])
+    recheck(run, speed=1.06)
+    assert statuses(nights) == []
+
+
+@pytest.mark.parametrize("mark", [{"throttled_share": 0.4}, {"shared_gpu": True}])
+def test_marked_runs_raise_no_alarm_alone(nights, mark):
+    nights.add(4, slower=EVERYTHING, fields=dict.fromkeys(EVERYTHING, mark))
+    assert statuses(nights) == ["unproven"]
+    nights.add(slower=EVERYTHING)
+    assert statuses(nights) == ["failing"]
+
+
+def test_a_gpu_that_is_always_at_its_power_cap_is_still_judged(tmp_path):
+    nights, capped = Nights(tmp_path), {model: {"throttled_share": 0.9} for model in EVERYTHING}
+    nights.add(12, fields=capped)
+    nights.add(slower=EVERYTHING, fields=capped)
+    assert statuses(nights) == ["failing"]
+
+
+def test_a_lower_power_limit_fails_once_its_throttling_has_lasted(nights):
+    capped = {model: {"throttled_share": 0.9} for model in EVERYTHING}
+    night = {
+        "slower": EVERYTHING,
+        "fields": capped,
+        "environment": GPU.replace(settings={"power_limit_w": 200.0}),
+    }
+    nights.add(2, **night)
+    assert statuses(nights) == ["unproven"]
+    nights.add(**night)
+    assert [str(change) for change in verdict(nights).failing[0].changes] == ["power_limit_w: 300 → 200"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_unchanged_busy_laptop_never_fails(tmp_path, seed):
+    nights, rng = Nights(tmp_path, noise=0.02, common_noise=0.03, seed=seed), np.random.default_rng(seed)
+    for night in range(14):
+        busy = dict.fromkeys(EVERYTHING, rng.choice([1, 1, 1, 2.5]))
+        nights.add(
+            slower=busy, environment=CPU.replace(machine=f"container-{night}"), commit=f"{night:x}" * 40
+        )
+        assert not verdict(nights).failing
+
+
+def test_on_a_quiet_cpu_one_cell_fails_at_once_and_the_whole_suite_after_three_nights(tmp_path):
+    nights = Nights(tmp_path)
+    nights.add(12, environment=CPU)
+    nights.add(slower={CELL: 1.25}, environment=CPU)
+    assert statuses(nights) == ["failing"]
+    nights.add(4, environment=CPU)
+    nights.add(2, slower=EVERYTHING, environment=CPU)
+    assert statuses(nights) == ["unproven"]
+    nights.add(slower=EVERYTHING, environment=CPU)
+    assert statuses(nights) == ["failing"]
+
+
+def test_a_slower_file_fails_on_a_noisy_cpu_with_a_short_history(tmp_path):
+    nights = Nights(tmp_path, noise=0.05, common_noise=0.05)
+    nights.add(5, environment=CPU)
+    nights.add(slower={"detector": 2}, models=NEW_FILE, environment=CPU)
+    assert verdict(nights).failing[0].changes[0].what == "model file of detector"
+
+
+def test_a_short_history_is_not_judged(tmp_path):
+    nights = Nights(tmp_path)
+    nights.add(3)
+    nights.add(slower=EVERYTHING, models=NEW_FILE)
+    assert (statuses(nights), verdict(nights).unjudged) == ([], grid())
+
+
+@pytest.mark.parametrize(
+    "night",
+    [
+        {"environment": GPU.replace(device="Another GPU")},
+        {"models": {"detector": {"method": {"transfers": False}}}},
+    ],
+)
+def test_another_device_or_method_starts_another_series(nights, night):
+    nights.add(slower={"detector": 2}, **night)
+    assert statuses(nights) == []
+    assert CELL in verdict(nights).unjudged
+
+
+def test_another_host_name_or_input_shape_is_named_and_splits_nothing(nights):
+    nights.add(models={"detector": {"shapes": {"images": "Bx3x320x320"}}})
+    larger = {"detector": {"shapes": {"images": "Bx3x640x640"}}}
+    nights.add(slower={"detector": 4}, models=larger, environment=GPU.replace(machine="rig-2"))
+    assert [change.what for change in verdict(nights).failing[0].changes] == [
+        "input shapes of detector",
+        "host",
+    ]
+
+
+def test_only_bench_runs_join_a_series(nights):
+    nights.add(3, slower=EVERYTHING, kind="run")
+    assert (statuses(nights), verdict(nights).run.header.kind) == ([], "bench")
+
+
+def test_improvements_and_recoveries_are_shown_and_pass(nights):
+    nights.add(5, slower={"detector": 1.3})
+    nights.add(4)
+    nights.add(4, slower={"encoder": 0.8})
+    assert (statuses(nights), verdict(nights).exit_status) == (["recovered", "improved"], ExitStatus.OK)
+
+
+def test_a_cell_that_used_to_run_fails_every_night_until_it_is_accepted(nights):
+    first = nights.add(fields=OUT_OF_MEMORY, environment=NEW_DRIVER)
+    nights.add(2, fields=OUT_OF_MEMORY, environment=NEW_DRIVER)
+    (alert,) = verdict(nights).failing
+    assert (alert.run.id, alert.cells, alert.changes[0].what) == (first.header.id, [CELL], "driver")
+    accept(nights)
+    assert verdict(nights).exit_status == ExitStatus.COULD_NOT_MEASURE
+    nights.add()
+    nights.add(fields=OUT_OF_MEMORY)
+    assert verdict(nights).exit_status == ExitStatus.FOUND_FAULT
+
+
+def test_a_cell_that_never_ran_is_no_regression(tmp_path):
+    nights = Nights(tmp_path)
+    nights.add(2, fields=OUT_OF_MEMORY)
+    assert (statuses(nights), verdict(nights).exit_status) == ([], ExitStatus.COULD_NOT_MEASURE)
+
+
+def test_a_model_that_left_the_suite_no_longer_fails_it(nights):
+    nights.add(3, slower={"detector": 1.3})
+    nights.cells = grid(["encoder"])
+    nights.add()
+    assert statuses(nights) == []
+
+
+def test_an_acceptance_holds_on_later_nights_but_not_for_a_further_slowdown(nights):
+    nights.add(slower={"detector": 1.2})
+    accept(nights)
+    for _ in range(6):
+        nights.add(slower={"detector": 1.2})
+        assert statuses(nights) == ["accepted"]
+    further = nights.add(slower={"detector": 1.4})
+    assert statuses(nights) == ["failing", "accepted"]
+    assert verdict(nights).failing[0].run.id == further.header.id
+
+
+def test_accepting_one_model_leaves_the_other_failing(nights):
+    nights.add(2, slower=EVERYTHING)
+    accept(nights, "encoder")
+    assert verdict(nights).failing[0].cells == grid(["detector"])
+
+
+def test_creep_that_goes_on_after_it_was_accepted_fails_again(nights):
+    for night in range(60):
+        nights.add(slower={"detector": 1 + 0.003 * night})
+        if night == 30:
+            accept(nights)
+            assert not verdict(nights).failing
+    assert verdict(nights).failing
+
+
+def test_a_damaged_acceptance_is_reported_and_covers_nothing(nights):
+    nights.add(slower=EVERYTHING)
+    accept(nights)
+    next(nights.store.folder.glob("acceptances/*")).write_text("{")
+    warnings = []
+    assert judge_store(nights.store, nights.runs, warnings.append)[0].failing
+    assert "is damaged" in warnings[0]
