@@ -18,6 +18,8 @@ def build(
     shape: flags.Shape = None,
     inputs: flags.Inputs = None,
     plugin: flags.Plugin = None,
+    precision: flags.Precision = None,
+    keep_fp32: flags.KeepFp32 = None,
     json: flags.Json = False,
 ) -> None:
     """Build a TensorRT engine from an ONNX model.
@@ -33,7 +35,15 @@ def build(
     from bench_lib.suite.flags import spec_from_flags
     from bench_lib.suite.spec import format_shape
 
-    spec = spec_from_flags(model, batch=batch, shape=shape, inputs=inputs, plugin=plugin)
+    spec = spec_from_flags(
+        model,
+        batch=batch,
+        shape=shape,
+        inputs=inputs,
+        plugin=plugin,
+        precision=precision,
+        keep_fp32=keep_fp32,
+    )
     with stderr.status("Building. A large model takes minutes."):
         built = build_engine(spec, output)
     for note in built.notes:

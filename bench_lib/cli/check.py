@@ -1,26 +1,43 @@
 """`streambench check`."""
 
-from typer import Exit
+from typing import Annotated
+
+from typer import Exit, Option
 
 from bench_lib.cli import flags
 
 
 def check(
     model: flags.Model,
+    reference: Annotated[
+        str | None,
+        Option(metavar="OTHER.onnx", help="The model before a rewrite, an export or a quantisation."),
+    ] = None,
+    tolerance: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[OUTPUT:]LIMITS",
+            help="Such as `0.05`, or `boxes:relative=0.05,absolute=0.5,share=0.01`. Repeatable.",
+        ),
+    ] = None,
     batch: flags.Batch = None,
     streams: flags.Streams = None,
     shape: flags.Shape = None,
     inputs: flags.Inputs = None,
     plugin: flags.Plugin = None,
+    precision: flags.Precision = None,
+    keep_fp32: flags.KeepFp32 = None,
     suite: flags.FromSuite = None,
     runtime: flags.Runtime = None,
     cpu_threads: flags.CpuThreads = None,
     store: flags.Store = flags.DEFAULT_STORE,
     json: flags.Json = False,
 ) -> None:
-    """Provoke each ordering and memory fault on purpose, and name the ones that show.
+    """Provoke each ordering and memory fault on purpose, and compare the answers with a reference.
 
-    Example: `streambench check specimen:yolo-memset`
+    The reference is ONNX Runtime on the CPU, with graph optimisations off, on MODEL or on `--reference`.
+
+    Examples: `streambench check specimen:yolo-memset`, `streambench check int8.onnx --reference fp32.onnx`
     """
     from bench_lib.cli.live import LiveProgress
     from bench_lib.cli.outcome import print_run
@@ -35,11 +52,15 @@ def check(
             store=store,
             suite=suite,
             runtime=runtime,
+            reference=reference,
+            tolerance=tolerance,
             batch=batch,
             streams=streams,
             shape=shape,
             inputs=inputs,
             plugin=plugin,
+            precision=precision,
+            keep_fp32=keep_fp32,
             cpu_threads=cpu_threads,
         )
     print_run(done, done.folder / "index.html", json=json)

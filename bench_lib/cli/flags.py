@@ -21,6 +21,14 @@ Shape = Annotated[
 ]
 Inputs = Annotated[Path | None, Option(help="An `.npz` of real inputs, or a folder of them.")]
 Plugin = Annotated[list[Path] | None, Option(metavar="LIB", help="A plugin library to load. Repeatable.")]
+Precision = Annotated[
+    Literal["fp32", "fp16"] | None,
+    Option(help="`fp16` converts an ONNX model's fp32 nodes. Its inputs and outputs keep their types."),
+]
+KeepFp32 = Annotated[
+    list[str] | None,
+    Option(metavar="NODE", help="Keep in fp32 a node, a pattern of names or an operator type. Repeatable."),
+]
 Runtime = Annotated[
     Literal["auto", "tensorrt", "onnxruntime"] | None,
     Option(help="`auto` is TensorRT where there is an NVIDIA GPU, and ONNX Runtime on the CPU elsewhere."),

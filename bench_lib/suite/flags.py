@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from bench_lib.errors import InputError
 from bench_lib.suite.problems import first_problem, suggest
-from bench_lib.suite.spec import ModelSpec, RuntimeChoice, Suite, format_shape, refuse_huge_grid
+from bench_lib.suite.spec import EVERY_OUTPUT, ModelSpec, RuntimeChoice, Suite, format_shape, refuse_huge_grid
 
-_FLAG_BY_KEY = {"shapes": "shape", "duration_s": "duration", "plugins": "plugin"}
-_PLAIN_FLAGS = {"inputs", "cpu_threads"}
-_RUN_FLAGS = {"duration_s", "rate", "arrivals", "graphs", "transfers"}
+_FLAG_BY_KEY = {"shapes": "shape", "duration_s": "duration", "plugins": "plugin", "tolerances": "tolerance"}
+_PLAIN_FLAGS = {"inputs", "cpu_threads", "precision"}
+_VERB_FLAGS = {"run": {"duration_s", "rate", "arrivals", "graphs", "transfers"}, "check": {"reference"}}
 # NAME:SHAPE, as trtexec has it. A name may hold colons, and commas part one input from the next.
 _NAMED_SHAPE = re.compile(r"\s*(.+?):([Bb\d]+(?:[xX×][Bb\d]+)*)\s*(?:,|$)")
 
@@ -24,6 +24,7 @@ def spec_from_flags(
     shape: Sequence[str] | Mapping[str, Any] | None = None,
     plugin: Sequence[Path | str] | None = None,
     duration: float | None = None,
+    tolerance: Sequence[str] | None = None,
     **options: Any,
 ) -> ModelSpec:
     """`options` are keys of a suite's table. None stands for a flag that was not given.
@@ -32,6 +33,8 @@ def spec_from_flags(
     """
     shapes = shape if shape is None or isinstance(shape, Mapping) else _parse_shapes(shape)
     flags = {"shapes": shapes, "plugins": plugin, "duration_s": duration, **options}
+    if tolerance is not None:
+        flags["tolerances"] = _parse_tolerances(tolerance)
     if isinstance(model, ModelSpec):
         table = model.model_dump(exclude_unset=True)
     else:
@@ -62,9 +65,11 @@ def as_flags(spec: ModelSpec, verb: str) -> list[str]:
         word for name, shape in spec.shapes.items() for word in ("--shape", f"{name}:{format_shape(shape)}")
     ]
     words += [word for plugin in spec.plugins for word in ("--plugin", str(plugin))]
-    chosen = spec.model_dump(
-        include=_PLAIN_FLAGS | (_RUN_FLAGS if verb == "run" else set()), exclude_defaults=True
-    )
+    words += [word for node in spec.keep_fp32 for word in ("--keep-fp32", node)]
+    for name, tolerance in spec.tolerances.items() if verb == "check" else ():
+        if limits := tolerance.model_dump(exclude_none=True):
+            words += ["--tolerance", f"{name}:" + ",".join(f"{key}={limit}" for key, limit in limits.items())]
+    chosen = spec.model_dump(include=_PLAIN_FLAGS | _VERB_FLAGS.get(verb, set()), exclude_defaults=True)
     for key, value in chosen.items():
         words += [f"--no-{key}"] if value is False else [_flag(key), str(value)]
     return words
@@ -83,6 +88,16 @@ def _parse_shapes(flags: Sequence[str]) -> dict[str, str]:
             )
         shapes |= {name.strip("'\""): sizes for name, sizes in _NAMED_SHAPE.findall(flag)}
     return shapes
+
+
+def _parse_tolerances(flags: Sequence[str] | float) -> dict[str, dict[str, str]]:
+    """Each is [OUTPUT:]LIMITS, where a bare number is the relative limit."""
+    tolerances = {}
+    for flag in [str(flags)] if isinstance(flags, str | int | float) else flags:
+        name, _, limits = flag.rpartition(":")
+        pairs = (limit.rpartition("=") for limit in limits.split(","))
+        tolerances[name or EVERY_OUTPUT] = {key.strip() or "relative": value for key, _, value in pairs}
+    return tolerances
 
 
 def _default_name(source: str) -> str:

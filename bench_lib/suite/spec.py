@@ -1,5 +1,6 @@
 """The frozen records that a suite file, or the flags of a command, come down to."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +13,7 @@ from bench_lib.record import Record
 from bench_lib.results import Cell, RuntimeName
 
 BATCH = "B"
+EVERY_OUTPUT = "*"
 
 # Limits above any real use, so that a slip of the finger is refused before it allocates.
 MAX_BATCH = 65_536
@@ -19,6 +21,7 @@ MAX_STREAMS = 64
 MAX_CELLS = 10_000
 
 RuntimeChoice = Literal["auto", "tensorrt", "onnxruntime"]
+Precision = Literal["fp32", "fp16"]
 ShapeTemplate = tuple[int | str, ...]
 """Sizes, with `BATCH` in place of the batch size."""
 
@@ -42,10 +45,20 @@ def _beside_suite(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser()
 
 
+def _as_source(value: Any, info: ValidationInfo) -> Any:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    is_path = isinstance(text, str) and text and is_file_source(text)
+    return str(_beside_suite(Path(text), info)) if is_path else text
+
+
 Item = TypeVar("Item")
 Size = Annotated[int, Field(strict=True, ge=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 UserPath = Annotated[Path, AfterValidator(_beside_suite)]
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[
+    tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
 Distinct = AfterValidator(lambda sizes: tuple(sorted(set(sizes))))
 GridAxis = Annotated[tuple[Item, ...], Field(min_length=1), BeforeValidator(_listed), Distinct]
 
@@ -83,6 +96,20 @@ class Detections(Section):
         return self
 
 
+class Tolerance(Section):
+    """How far an output may be from the reference or the baseline. What is left out follows the precision."""
+
+    relative: Annotated[float, Field(ge=0)] | None = None
+    absolute: Annotated[float, Field(ge=0)] | None = None
+    share: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Of the elements, that may be beyond the other two."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_number(cls, value: Any) -> Any:
+        return {"relative": value} if isinstance(value, int | float) else value
+
+
 class Options(Section):
     """What the top of a suite can set for every model, and a model can set for itself."""
 
@@ -100,10 +127,12 @@ class Options(Section):
     cpu_threads: Annotated[Size, Field(le=1024)] = 1
     transfers: bool = True
     verify: bool = True
+    precision: Precision = "fp32"
+    """`fp16` converts an ONNX model's fp32 nodes. `fp32` leaves every type as the file has it."""
 
     def method(self, runtime: RuntimeName) -> dict[str, Any]:
         """The options that change what the figures mean. Defaults are left out, so a new one splits no series."""
-        keys = {"rate", "arrivals", "graphs", "transfers"} | (
+        keys = {"rate", "arrivals", "graphs", "transfers", "precision"} | (
             {"cpu_threads"} if runtime == "onnxruntime" else set()
         )
         return self.model_dump(include=keys, exclude_defaults=True)
@@ -119,8 +148,18 @@ class ModelSpec(Options):
     inputs: UserPath | None = None
     plugins: tuple[UserPath, ...] = ()
     detections: tuple[Detections, ...] = ()
+    keep_fp32: Texts = ()
+    """Nodes that `precision` leaves alone: names, patterns of names, or operator types."""
+    reference: Annotated[Text, BeforeValidator(_as_source)] | None = None
+    """The ONNX model whose answers are right. By default, the source itself."""
+    tolerances: dict[str, Tolerance] = Field(default_factory=dict)
+    """By output, or for `EVERY_OUTPUT`."""
     waive: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
     """A reason for each kind of finding that must not fail the run."""
+
+    def method(self, runtime: RuntimeName) -> dict[str, Any]:
+        kept = {"keep_fp32": ",".join(sorted(self.keep_fp32))} if self.keep_fp32 else {}
+        return super().method(runtime) | kept
 
     @property
     def cells(self) -> list[Cell]:
