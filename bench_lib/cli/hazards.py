@@ -8,6 +8,7 @@ from rich.text import Text
 from bench_lib.cli import flags
 from bench_lib.cli.output import print_json, print_warning, stdout
 from bench_lib.errors import ExitStatus
+from bench_lib.ordering.tracer import WORKSPACE_PREFIX
 
 if TYPE_CHECKING:
     from bench_lib.ordering.explain import Explanation
@@ -26,11 +27,7 @@ def hazards(
 
     Example: `streambench hazards infer.jsonl`
     """
-    from bench_lib.ordering.hazards import audit
-    from bench_lib.ordering.operations import read_trace
-
-    gc.disable()  # A long trace keeps millions of objects alive, and searching them for cycles frees nothing.
-    result = audit(read_trace(trace))
+    result = audit_file(trace)
     if not result.stream_accesses:
         print_warning(f'no work in {trace} has "reads" or "writes", so there was nothing to check.')
     if json:
@@ -38,6 +35,14 @@ def hazards(
     elif result.stream_accesses:
         print_audit(result)
     raise typer.Exit(ExitStatus.FOUND_FAULT if result.hazards else ExitStatus.OK)
+
+
+def audit_file(trace: Path) -> "Audit":
+    from bench_lib.ordering.hazards import audit
+    from bench_lib.ordering.operations import read_trace
+
+    gc.disable()  # A long trace keeps millions of objects alive, and searching them for cycles frees nothing.
+    return audit(read_trace(trace))
 
 
 def audit_as_json(result: "Audit") -> dict[str, Any]:
@@ -85,7 +90,9 @@ def print_audit(result: "Audit") -> None:
 
 def _print_explanation(explanation: "Explanation") -> None:
     hazard, buffers = explanation.repeats[0], explanation.buffers
-    title = f' on "{hazard.buffer}", bytes {hazard.overlap.start} to {hazard.overlap.stop - 1}'
+    title = f' on "{hazard.buffer}"'
+    if not hazard.buffer.startswith(WORKSPACE_PREFIX):
+        title += f", bytes {hazard.overlap.start} to {hazard.overlap.stop - 1}"
     if len(explanation.repeats) > 1:
         title += f" ({len(explanation.repeats):,} times)"
     lines = [explanation.first, explanation.second, explanation.cause, f"Cure: {explanation.cure}"]

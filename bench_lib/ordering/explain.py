@@ -8,10 +8,7 @@ from functools import lru_cache
 from bench_lib.ordering.footprint import Touch
 from bench_lib.ordering.hazards import Hazard
 from bench_lib.ordering.operations import LEGACY, HostAccess, Work
-
-# The tracer's names for a context's scratch memory and for a free. They have cures of their own.
-WORKSPACE_PREFIX = "workspace of "
-FREE_LABEL = "free"
+from bench_lib.ordering.tracer import FREE_LABEL, WORKSPACE_PREFIX
 
 _CONSEQUENCES = {
     "read-after-write": "The read may see the old bytes.",
@@ -70,7 +67,9 @@ def _action(touch: Touch) -> str:
         actor = f"{label or 'work'} on {_stream(operation.stream)}"
     else:
         actor = f"{label} on the host" if label else "the host"
-    return f"{_place(touch)}: {actor} {'writes' if touch.writes else 'reads'} it"
+    callers = operation.callers if isinstance(operation.callers, list) else []
+    route = f" (called from {', from '.join(map(str, callers))})" if callers else ""
+    return f"{_place(touch)}: {actor} {'writes' if touch.writes else 'reads'} it{route}"
 
 
 def _diagnose(hazard: Hazard) -> tuple[str, str]:

@@ -24,9 +24,10 @@ Access = tuple[StrictStr, Count, Count]
 
 @dataclass(slots=True, kw_only=True)
 class _Described:
-    # Shown when they are text. The format lets a line carry any other key, with any value.
+    # Shown when they are text, or a list of it. The format lets a line carry any other key, with any value.
     label: Any = None
     source: Any = None
+    callers: Any = None
 
 
 @dataclass(slots=True, kw_only=True)

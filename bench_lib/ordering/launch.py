@@ -1,0 +1,63 @@
+"""Run a command under the tracer, and gather what its processes recorded."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from bench_lib.errors import InputError
+from bench_lib.ordering import tracer
+
+_STARTUP_FOLDER = Path(tracer.__file__).with_name("startup")
+_BETWEEN_PROCESSES = b'{"op": "sync_device", "label": "the next process"}\n'
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit_status: int
+    """Negative for a signal."""
+    unseen: list[str]
+    """What may have hidden streams or syncs, so that neither a hazard nor the lack of one is sure."""
+    caveats: list[str]
+    """What hid only some accesses."""
+
+
+def record(command: Sequence[str], trace: BinaryIO, *, stdout_to_stderr: bool) -> Outcome:
+    with tempfile.TemporaryDirectory(prefix="streambench-trace-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        exit_status = _run(command, folder, stdout_to_stderr)
+        for index, part in enumerate(sorted(folder.glob("*.jsonl"), key=lambda part: int(part.stem))):
+            trace.write(_BETWEEN_PROCESSES if index else b"")
+            with part.open("rb") as lines:
+                trace.writelines(line for line in lines if line.endswith(b"\n"))  # A kill may cut the last.
+        notes = dict(
+            json.loads(line) for part in folder.glob("*.notes") for line in part.read_text().splitlines()
+        )
+    unseen, caveats = ([text for text, hides in notes.items() if hides is value] for value in (True, False))
+    return Outcome(exit_status, unseen, caveats)
+
+
+def _run(command: Sequence[str], folder: Path, stdout_to_stderr: bool) -> int:
+    search_path = os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": search_path, tracer.FOLDER_VARIABLE: str(folder)}
+    try:
+        process = subprocess.Popen(command, env=environment, stdout=sys.stderr if stdout_to_stderr else None)
+    except OSError as error:
+        raise InputError(
+            f"cannot run {command[0]}: {error.strerror}.",
+            "Give the whole command after two dashes: streambench trace -- python infer.py",
+        ) from error
+    # Ctrl-C reaches the script too, and is how an endless one is ended. Its trace is still wanted.
+    handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: process.terminate()}
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        return process.wait()
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,88 @@
+import sys
+
+import pytest
+
+MEMSET = """
+from cuda.bindings import runtime as cudart
+_, memory = cudart.cudaMalloc(64)
+cudart.cudaMemset(memory, 0, 64)
+"""
+RACE = f"{MEMSET}cudart.cudaMemsetAsync(memory, 1, 64, cudart.cudaStreamCreateWithFlags(1)[1])\n"
+
+
+@pytest.fixture
+def trace(streambench, gpu_env, tmp_path):
+    def run(code, *flags, arguments=(), status):
+        (tmp_path / "infer.py").write_text(code)
+        command = [sys.executable, "infer.py", *arguments]
+        return streambench("trace", *flags, "--", *command, env=gpu_env(allow_leaks=True), status=status)
+
+    return run
+
+
+def test_arguments_and_output_pass_through(trace):
+    script = f"{MEMSET}import sys; print(__name__, sys.argv)"
+    said = "__main__ ['infer.py', '-o', 'a b']\n"
+    assert trace(script, arguments=["-o", "a b"], status=0).stdout == f"{said}no hazards in 1 operation.\n"
+    assert trace(script, "--json", arguments=["-o", "a b"], status=0).stderr == said
+
+
+def test_a_kept_trace_gives_the_same_hazards(trace, streambench):
+    traced = trace(RACE, "--json", "-o", "kept.jsonl", status=1).json["hazards"]
+    assert [(hazard["first_source"], hazard["second_source"]) for hazard in traced] == [
+        ("infer.py:4", "infer.py:5")
+    ]
+    assert streambench("hazards", "kept.jsonl", "--json", status=1).json["hazards"] == traced
+
+
+@pytest.mark.parametrize(
+    ("ending", "said"),
+    [("import sys; sys.exit(7)", "exited with status 7"), ("import os; os.kill(os.getpid(), 9)", "signal 9")],
+)
+def test_a_script_that_dies_is_checked_until_then_and_never_called_clean(trace, ending, said):
+    assert said in trace(RACE + ending, status=1).stderr
+    assert trace(MEMSET + ending, status=3).stdout.startswith("Inconclusive.")
+
+
+def test_a_run_that_recorded_nothing_says_so(trace):
+    shown = trace("print('hello')", status=3).stdout
+    assert "recorded nothing" in shown
+    assert "no hazards" not in shown
+
+
+@pytest.mark.parametrize(("used", "status"), [(True, 3), (False, 0)])
+def test_pytorch_leaves_the_verdict_open_only_if_it_used_the_gpu(trace, tmp_path, used, status):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").write_text("from . import cuda")
+    (tmp_path / "torch/cuda.py").write_text(f"def is_initialized(): return {used}")
+    shown = trace(f"{MEMSET}import torch", status=status).stdout
+    assert ("PyTorch" in shown, "no hazards" in shown) == (used, not used)
+
+
+def test_a_stream_from_an_untraced_library_leaves_the_verdict_open(trace):
+    foreign = """
+import ctypes
+stream = ctypes.c_void_p()
+ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(stream), 1)
+cudart.cudaMemsetAsync(memory, 1, 64, stream.value)
+"""
+    assert "not traced" in trace(MEMSET + foreign, status=3).stdout
+
+
+def test_child_processes_are_traced_and_never_race_with_each_other(trace, tmp_path):
+    (tmp_path / "worker.py").write_text(RACE)
+    script = "import subprocess, sys\nfor _ in range(2): subprocess.run([sys.executable, 'worker.py'])"
+    hazards = trace(script, "--json", status=1).json["hazards"]
+    assert [(hazard["first"], hazard["second"]) for hazard in hazards] == [(1, 3), (5, 7)]
+
+
+def test_a_command_that_cannot_start_leaves_an_earlier_trace_alone(streambench, tmp_path):
+    (tmp_path / "kept.jsonl").write_text("earlier")
+    assert (
+        "cannot run infer.py" in streambench("trace", "-o", "kept.jsonl", "--", "infer.py", status=2).stderr
+    )
+    assert (tmp_path / "kept.jsonl").read_text() == "earlier"
+
+
+def test_the_trace_never_replaces_the_script(trace):
+    assert "cannot replace infer.py" in trace(MEMSET, "-o", "infer.py", status=2).stderr

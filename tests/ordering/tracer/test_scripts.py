@@ -1,0 +1,81 @@
+"""Each script is correct as it stands. Without one of its cures, just that race must be named, by its lines."""
+
+import pytest
+
+PYCUDA = {
+    "upload": ("memcpy_htod_async(d_input, h_input, copies)", "execute_async_v3(stream_handle"),
+    "result": ("memcpy_dtoh_async", "h_output.argmax()"),
+    "staging": ("memcpy_htod_async(d_input, h_input, stream)", "h_input[:] = frame"),
+    "context": ("execute_async_v3(stream.handle)", "execute_async_v3(copies.handle)"),
+    "free": ("memset_d32_async", "del other_output"),
+}
+RUNTIME = {
+    "upload": ("cudaMemcpyAsync(self.device", "execute_async_v3(stream_handle"),
+    "result": ("cudaMemcpyAsync(self.host", "answer.max()"),
+    "staging": ("cudaMemcpyAsync(self.device", "x.host[:] = frame"),
+    "context": ("execute_async_v3(stream)", "execute_async_v3(copies)"),
+    "memset": ("cudaMemset(", "cudaMemsetAsync(x.device + 16"),
+    "free": ("cudaMemsetAsync(y.device", "cudaFree"),
+}
+DRIVER = {
+    "staging": ("cuMemcpyHtoDAsync", "cuStreamSynchronize(hStream"),
+    "result": ("cuGraphLaunch", ".tolist()"),
+}
+SCRIPTS = [
+    ("with_pycuda.py", "pycuda", PYCUDA, [pytest.mark.slow]),
+    ("with_runtime.py", "cuda-bindings", RUNTIME, []),
+    ("with_driver.py", "cuda-bindings", DRIVER, []),
+]
+
+
+@pytest.mark.parametrize(
+    ("script", "driver"), [pytest.param(script, driver, marks=marks) for script, driver, _, marks in SCRIPTS]
+)
+def test_a_correct_script_has_no_hazard_and_nothing_unseen(traced, script, driver):
+    result = traced(script, driver=driver).json
+    assert (result["hazards"], result["notes"], result["conclusive"]) == ([], [], True)
+
+
+@pytest.mark.parametrize(
+    ("script", "driver", "cure", "race"),
+    [
+        pytest.param(script, driver, cure, race, marks=marks, id=f"{script}-{cure}")
+        for script, driver, races, marks in SCRIPTS
+        for cure, race in races.items()
+    ],
+)
+def test_a_missing_wait_is_named_by_both_lines(traced, script, driver, cure, race):
+    ((first, second),) = traced(script, driver=driver, without=cure).races
+    assert race[0] in first
+    assert race[1] in second
+
+
+def test_a_call_in_a_helper_is_shown_with_its_caller_and_a_loop_only_once(traced):
+    shown = traced("with_runtime.py", without="result", flags=()).stdout
+    assert shown.count("read-after-write") == 1
+    assert "(3 times)" in shown
+    assert "buffers.py:38: cudaMemcpyAsync on stream" in shown
+    assert "(called from with_runtime.py:21)" in shown
+
+
+def test_the_script_gets_the_answers_that_it_would_get_untraced(traced):
+    assert traced("with_runtime.py", flags=()).stdout.startswith("0.0 True\n2.0 True\n4.0 True\nno hazards")
+
+
+def test_contexts_that_were_given_the_same_scratch_memory_race(traced, tmp_path):
+    (tmp_path / "shared.py").write_text("""
+import engines
+from buffers import Pair, checked, cudart
+
+x, scratch = Pair(64), checked(cudart.cudaMalloc(1 << 20))
+engine = engines.build("double.onnx")
+contexts = [engine.create_execution_context() for _ in range(2)]
+for context in contexts:
+    context.set_tensor_address("x", x.device)
+    context.set_tensor_address("y", Pair(64).device)
+    context.set_device_memory(scratch, 1 << 20)
+    context.execute_async_v3(checked(cudart.cudaStreamCreate()))
+cudart.cudaDeviceSynchronize()
+""")
+    (hazard,) = traced("shared.py", status=1).json["hazards"]
+    assert (hazard["buffer"], hazard["bytes"]) == ("device memory 2 from shared.py:5", 1 << 20)
