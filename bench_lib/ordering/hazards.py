@@ -23,8 +23,8 @@ from bench_lib.ordering.operations import (
     Work,
 )
 
-_Footprints = defaultdict[str, dict[Stream, Footprint]]
-"""By buffer, and then by stream, with the stream that came last at the end."""
+_Footprints = dict[Stream, Footprint]
+"""With the stream that came last at the end."""
 
 
 class Hazard(NamedTuple):
@@ -82,34 +82,73 @@ def audit(trace: Iterable[tuple[int, Operation]]) -> Audit:
     return result
 
 
+class _Buffer:
+    __slots__ = ("has_raced", "last_writes", "read", "written")
+
+    def __init__(self) -> None:
+        self.read: _Footprints = {}
+        self.written: _Footprints = {}
+        self.has_raced = False
+        self.last_writes: Footprint | None = None
+        """Of all streams together. Until the buffer has a hazard, each is ordered after those it replaced."""
+
+    def leave(self, stream: Stream, touch: Touch) -> None:
+        footprints = self.written if touch.writes else self.read
+        footprint = footprints.pop(stream, None)
+        if footprint is None or footprint.newest.line <= stream.synchronized_line:
+            footprint = Footprint(touch)
+        else:
+            footprint.add(touch)
+        footprints[stream] = footprint
+        if touch.writes and not self.has_raced:
+            if self.last_writes:
+                self.last_writes.add(touch)
+            else:
+                self.last_writes = Footprint(touch)
+
+
 class _Memory:
     def __init__(self, clocks: Clocks) -> None:
         self._clocks = clocks
-        self._read: _Footprints = defaultdict(dict)
-        self._written: _Footprints = defaultdict(dict)
+        self._buffers: defaultdict[str, _Buffer] = defaultdict(_Buffer)
 
     def access(self, line: int, operation: Work | HostAccess, stream: Stream | None) -> Hazard | None:
         hazard, after_line = None, 0
-        for writes, accesses, own, rivals in (
-            (True, operation.writes, self._written, (self._written, self._read)),
-            (False, operation.reads, self._read, (self._written,)),
-        ):
-            for buffer, offset, size_bytes in accesses:
+        for writes, accesses in ((True, operation.writes), (False, operation.reads)):
+            for name, offset, size_bytes in accesses:
                 if not size_bytes:
                     continue
-                touch = Touch(line, offset, offset + size_bytes, writes, operation)
-                for rival in rivals:
-                    footprints = rival.get(buffer)
-                    if footprints and (
-                        first := self._nearest_unordered(footprints, touch, stream, after_line)
-                    ):
-                        hazard, after_line = Hazard(first, touch, buffer), first.line
+                buffer, touch = (
+                    self._buffers[name],
+                    Touch(line, offset, offset + size_bytes, writes, operation),
+                )
+                rivals = [buffer.read] if writes and buffer.read else []
+                if not self._follows_every_write(buffer, touch, stream):
+                    rivals.append(buffer.written)
+                for footprints in rivals:
+                    if first := self._nearest_unordered(footprints, touch, stream, after_line):
+                        hazard, after_line = Hazard(first, touch, name), first.line
+                buffer.has_raced |= hazard is not None  # A nearer hazard may have hidden one on this buffer.
                 if stream:
-                    _leave(own[buffer], stream, touch)
+                    buffer.leave(stream, touch)
         return hazard
 
+    def _follows_every_write(self, buffer: _Buffer, touch: Touch, stream: Stream | None) -> bool:
+        """A short cut for correct programs: one look-up, not one for each stream. It may say no wrongly."""
+        if buffer.has_raced or buffer.last_writes is None:
+            return not buffer.written
+        last = buffer.last_writes.newest_within(touch.start, touch.end)
+        if not isinstance(last.operation, Work):
+            return True  # Untouched.
+        if touch.start < last.start or last.end < touch.end:
+            return False
+        writer = self._clocks.streams[last.operation.stream]
+        return writer is stream or last.line <= self._clocks.finished_line(
+            writer, stream.waited if stream else {}
+        )
+
     def _nearest_unordered(
-        self, footprints: dict[Stream, Footprint], touch: Touch, stream: Stream | None, after_line: int
+        self, footprints: _Footprints, touch: Touch, stream: Stream | None, after_line: int
     ) -> Touch | None:
         """Also forgets the footprints that can no longer be anyone's nearest hazard."""
         nearest, spent = None, []
@@ -138,12 +177,3 @@ def _supersedes(ordered_after: Touch, footprint: Footprint) -> bool:
     return (
         ordered_after.writes and ordered_after.start <= footprint.start and footprint.end <= ordered_after.end
     )
-
-
-def _leave(footprints: dict[Stream, Footprint], stream: Stream, touch: Touch) -> None:
-    footprint = footprints.pop(stream, None)
-    if footprint is None or footprint.newest.line <= stream.synchronized_line:
-        footprint = Footprint(touch)
-    else:
-        footprint.add(touch)
-    footprints[stream] = footprint

@@ -86,12 +86,16 @@ def random_trace(rng):
     }
     weights = {op: weight * rng.random() for op, weight in weights.items()}
 
+    correct_lines = rng.choice([0, 15, 30])  # The model takes short cuts until a buffer's first hazard.
+
     def accesses():
         return [[rng.choice("ab"), rng.randrange(24), rng.randrange(widest)] for _ in range(rng.randrange(3))]
 
     for op in rng.choices(list(weights), list(weights.values()), k=rng.randint(5, 60)):
         keys = {"reads": accesses(), "writes": accesses()} if op in ("work", "host") else {}
         trace.add(op, stream=rng.choice(streams), event=rng.choice(events), **keys)
+        if len(trace) < correct_lines and trace.hazards():
+            trace.pop()
     return trace
 
 

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from bench_lib.ordering.hazards import audit
 from bench_lib.ordering.operations import Operation
 
+DOUBLING_MODEL = '<ir_version:9, opset_import: ["": 18]> g (float[1,64] x) => (float[1,64] y) {y = Add(x, x)}'
 OPERATIONS = TypeAdapter(list[Operation])
 
 

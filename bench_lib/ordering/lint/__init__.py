@@ -1,5 +1,6 @@
 """Find work that escapes its stream, in plugin and kernel sources."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -94,7 +95,7 @@ def _finding(function: Function, violation: Violation, route: list[str]) -> Find
         severity=violation.rule.severity,
         message=f"{violation.message} (in {' > '.join(route) or function.name}).",
         cure=violation.cure,
-        path=str(function.source.path),
+        path=os.fsencode(function.source.path).decode(errors="replace"),
         line=line,
         column=column,
         evidence={"function": function.name, "has_patch": bool(violation.edits)},

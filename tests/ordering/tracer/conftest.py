@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from tests.ordering.traces import DOUBLING_MODEL
 from tests.standins.tensorrt_runtime import with_tensorrt
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -18,8 +19,7 @@ def traced(streambench, gpu_env, tmp_path):
     A line that ends in `# cure: NAME` is left out if NAME is in `without`.
     """
     shutil.copytree(SCRIPTS, tmp_path, dirs_exist_ok=True)
-    double = '<ir_version: 9, opset_import: ["": 18]> g (float[1,64] x) => (float[1,64] y) { y = Add(x, x) }'
-    onnx.save(onnx.parser.parse_model(double), tmp_path / "double.onnx")
+    onnx.save(onnx.parser.parse_model(DOUBLING_MODEL), tmp_path / "double.onnx")
 
     def run(script, *, without=None, driver="cuda-bindings", flags=("--json",), status=None):
         path = tmp_path / script
