@@ -82,7 +82,7 @@ def print_audit(result: "Audit") -> None:
         _print_explanation(explanation)
     summary = f"{counted(len(result.hazards), 'hazard')} in {counted(result.operations, 'operation')}"
     if len(explanations) < len(result.hazards):
-        summary += f", {len(explanations):,} without the repeats"
+        summary += f" ({len(explanations):,} distinct)"
     if len(explanations) > MAX_SHOWN_HAZARDS:
         summary += f". The first {MAX_SHOWN_HAZARDS} are shown, and --json lists them all"
     stdout.print(f"{summary}.")

@@ -69,6 +69,27 @@ cudart.cudaMemsetAsync(memory, 1, 64, stream.value)
     assert "not traced" in trace(MEMSET + foreign, status=3).stdout
 
 
+def test_the_module_names_of_cuda_12_record_each_call_once(trace, tmp_path):
+    (tmp_path / "cuda").mkdir()
+    (tmp_path / "cuda/cudart.py").write_text("from cuda.bindings.runtime import *")  # As in 12.6 to 12.9.
+    script = RACE.replace("from cuda.bindings import runtime as cudart", "from cuda import cudart")
+    assert trace(script, status=1).stdout.endswith("1 hazard in 3 operations.\n")
+
+
+@pytest.mark.parametrize("has_array", [False, True])
+def test_pinned_memory_is_named_as_unseen_unless_an_array_comes_to_lie_over_it(trace, has_array):
+    download = f"""
+import ctypes, numpy as np
+_, landing = cudart.cudaMallocHost(64)
+cudart.cudaMemcpy(landing, memory, 64, cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost)
+raw = (ctypes.c_char * 64).from_address(landing)
+print({"np.frombuffer(raw)" if has_array else "raw"}[0])
+"""
+    assert (
+        "pinned memory 1 from infer.py:7 is not seen" in trace(MEMSET + download, status=0).stderr
+    ) != has_array
+
+
 def test_child_processes_are_traced_and_never_race_with_each_other(trace, tmp_path):
     (tmp_path / "worker.py").write_text(RACE)
     script = "import subprocess, sys\nfor _ in range(2): subprocess.run([sys.executable, 'worker.py'])"

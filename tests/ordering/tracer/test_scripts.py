@@ -7,6 +7,7 @@ PYCUDA = {
     "result": ("memcpy_dtoh_async", "h_output.argmax()"),
     "staging": ("memcpy_htod_async(d_input, h_input, stream)", "h_input[:] = frame"),
     "context": ("execute_async_v3(stream.handle)", "execute_async_v3(copies.handle)"),
+    "pool": ("memset_d8_async", "memcpy_dtod_async"),
     "free": ("memset_d32_async", "del other_output"),
 }
 RUNTIME = {

@@ -30,4 +30,5 @@ if __name__ == "sitecustomize":
     try:
         _run_the_one_that_this_hides()
     finally:
-        _start_tracer()
+        if sys.version_info >= (3, 10):  # noqa: UP036 - this is the script's Python, not ours.
+            _start_tracer()

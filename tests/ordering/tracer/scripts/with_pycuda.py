@@ -39,6 +39,15 @@ context.execute_async_v3(copies.handle)
 cuda.memcpy_dtoh(np.empty(64, np.float32), other_output)
 stream.synchronize()
 
+context.execute_v2([int(d_input), int(d_output)])
+pool = cuda.DeviceMemoryPool()
+cuda.memset_d8_async(pool.allocate(256), 0, 256, copies)
+copies.synchronize()  # cure: pool
+cuda.memcpy_dtod_async(pool.allocate(256), d_output, size=256, stream=stream)
+stream.synchronize()
+copies.synchronize()
+del pool
+
 cuda.memset_d32_async(other_output, 0, 64, stream)
 stream.synchronize()  # cure: free
 del other_output
