@@ -17,7 +17,7 @@ GENTLE_SIGMAS = 6.0
 SLACK_NIGHTS = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class Alert:
     """Holds either shifts or failures."""
 

@@ -6,6 +6,7 @@ docs/nightly.md states these rules, and perf/regressions.py measures what they c
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from enum import Enum
+from statistics import median
 
 from bench_lib.history.metrics import LATENCY, MEMORY, THROUGHPUT
 from bench_lib.history.series import Series
@@ -28,7 +29,7 @@ CPU_QUIET_NOISE = 0.02
 
 class Doubt(Enum):
     MARKED = "Every slow run was throttled or shared its GPU."
-    BUSY_CPU = "Nothing on record changed, and other work on a CPU can do this."
+    BUSY_CPU = "Other work on the CPU could do this."
     WEAK = "Among this many series, chance could do this."
     BRIEF = "It has not lasted long enough to be told from a spike."
 
@@ -36,6 +37,8 @@ class Doubt(Enum):
 class Proof:
     def __init__(self, series: Sequence[Series], shifts: Sequence[Shift]) -> None:
         self._cells = Counter(cell.model for cell in {each.cell for each in series})
+        noises = [each.trend.noise for each in series if each.trend and each.metric is THROUGHPUT]
+        self._usual_noise = median(noises or [0.0])
         self._slowed_at: dict[str, set[Cell]] = defaultdict(set)
         for shift in shifts:
             speed = shift.series.metric in (THROUGHPUT, LATENCY)
@@ -73,6 +76,6 @@ class Proof:
         if shift.run.environment.runtime != "onnxruntime" or shift.step.nights >= CPU_NIGHTS:
             return False
         trend = shift.series.trend
-        quiet = trend and trend.noise <= CPU_QUIET_NOISE and shift.first >= CPU_NIGHTS
+        quiet = trend and max(trend.noise, self._usual_noise) <= CPU_QUIET_NOISE and shift.first >= CPU_NIGHTS
         widespread = len(self._slowed_at[shift.run.id]) >= max(2, self._cells.total() / 3)
         return not quiet or (widespread and shift.step.nights < LASTING_NIGHTS)

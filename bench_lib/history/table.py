@@ -16,7 +16,7 @@ MAX_BYTES = 200 * 2**20
 COLUMNS = ("series", "run", "value")
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 50
-MISSING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
+MISSING = {"", "-", "–", "—", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!"}
 
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _NUMBER_BY_DECIMAL_MARK = {
@@ -89,7 +89,7 @@ def _rows(path: Path, lines: list[str], header_line: int, delimiter: str) -> Ite
     width = max(place for place, name in enumerate(header) if name) + 1
     for line, fields in records:
         fields += [""] * (width - len(fields))
-        row = Row(line, fields[series], fields[run], fields[value])
+        row = Row(line, " ".join(fields[series].split()), fields[run], fields[value])
         is_note = not any(fields[1:]) or (fields[0].startswith("#") and not row.value)
         if is_note or row.value == heading[value]:  # A second file may have been appended, with its header.
             continue

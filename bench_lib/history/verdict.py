@@ -110,7 +110,13 @@ def _regressions(shifts: list[Shift], proof: Proof) -> list[Alert]:
         return Alert("unproven", shift.run, doubt=doubt.value) if doubt and proof.notable(shift) else None
 
     proven = gather((shift for shift in shifts if not doubts[shift]), lambda s: Alert("failing", s.run), [])
-    return gather((shift for shift in shifts if doubts[shift]), unproven, proven)
+    alerts = gather((shift for shift in shifts if doubts[shift]), unproven, proven)
+    # A busy CPU is one cause, however many nights it has spoilt.
+    busy = sorted((a for a in alerts if a.doubt == Doubt.BUSY_CPU.value), key=lambda alert: alert.run.started)
+    for later in busy[1:]:
+        busy[0].shifts += later.shifts
+        alerts.remove(later)
+    return alerts
 
 
 def _accepted(shifts: list[Shift], proof: Proof, coverage: Coverage) -> list[Alert]:

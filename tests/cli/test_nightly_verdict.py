@@ -16,6 +16,7 @@ batch = [32]
 streams = [1]
 duration_s = 0.3
 runtime = "onnxruntime"
+verify = false
 
 [models.net]
 source = "net.onnx"

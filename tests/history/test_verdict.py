@@ -128,6 +128,22 @@ def test_an_unchanged_busy_laptop_never_fails(tmp_path, seed):
         assert not verdict(nights).failing
 
 
+def test_a_cpu_that_gets_busier_twice_is_one_unproven_alert(tmp_path):
+    nights = Nights(tmp_path, noise=0.03)
+    for runs, load in [(8, 1), (4, 1.5), (4, 2.5)]:
+        nights.add(runs, slower=dict.fromkeys(EVERYTHING, load), environment=CPU)
+    (alert,) = verdict(nights).alerts
+    assert (alert.status, alert.run.id) == ("unproven", nights.runs[8].header.id)
+
+
+def test_memory_fails_only_once_it_has_stayed_up(nights):
+    leaky = {CELL: {"memory_bytes": 2**30}}
+    nights.add(2, fields=leaky)
+    assert (statuses(nights), verdict(nights).borderline) == (["unproven"], [])
+    nights.add(fields=leaky)
+    assert statuses(nights) == ["failing"]
+
+
 def test_on_a_quiet_cpu_one_cell_fails_at_once_and_the_whole_suite_after_three_nights(tmp_path):
     nights = Nights(tmp_path)
     nights.add(12, environment=CPU)

@@ -45,7 +45,12 @@ def telemetry_over_time(model: ModelView) -> Chart | None:
     for row, signal in enumerate(signals):
         top = 1 - row / len(signals)
         domain = [round(top - 1 / len(signals), 4) or 0, top - 0.3 / len(signals)]
-        layout[f"yaxis{row + 2}"] = {"domain": domain, "nticks": 3, "tickformat": ",~r"}
+        layout[f"yaxis{row + 2}"] = {
+            "domain": domain,
+            "nticks": 3,
+            "rangemode": "tozero",
+            "tickformat": ",~r",
+        }
         layout["annotations"].append(_row_title(signal.title, domain[1]))
     reasons = sorted({reason for text in readings["throttled"] for reason in text.split(",") if reason})
     return Chart(
