@@ -134,6 +134,13 @@ class Stream(Protocol):
         Raises `CaptureError` if that is illegal, or if `enqueue` raises a `StreambenchError`.
         """
 
+    def rehearse(self, queue_work: Callable[[], None]) -> Callable[[], None]:
+        """The device's cheapest way to repeat `queue_work`, which may itself be called once, or every time.
+
+        It must do nothing but queue work that starts on this stream, and launch only graphs. Other streams that it
+        forks to need not be joined, but the host must wait for its last event before it uses any of them again.
+        """
+
     def synchronize(self) -> None: ...
 
     def close(self) -> None: ...

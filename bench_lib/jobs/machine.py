@@ -22,17 +22,16 @@ def choose_runtime(choice: RuntimeChoice) -> RuntimeName:
 
 def describe_machine(runtime: RuntimeName, *, with_runtime: bool) -> Environment:
     """Raises `MachineError` if the runtime does not work here."""
+    if runtime == "onnxruntime":
+        with closing(Station(runtime)) as station:
+            return station.environment(with_runtime)
     try:
-        with closing(Worker(runtime)) as worker:
+        with closing(Worker(runtime)) as worker:  # This process never starts CUDA.
             environment = worker.call(Station.environment, with_runtime)
     except (MachineError, EngineError) as error:
-        if runtime == "onnxruntime":
-            raise
         cure = f"{error.cure}\nTo measure ONNX Runtime on the CPU instead, pass --runtime onnxruntime."
         raise MachineError(error.cause, cure.strip()) from error
-    if environment.gpu_uuid is None:
-        return environment
-    versions, settings = describe_gpu(environment.gpu_uuid)
+    versions, settings = describe_gpu(environment.gpu_uuid or "")
     return environment.replace(versions=environment.versions | versions, settings=settings)
 
 

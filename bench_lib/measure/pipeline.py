@@ -2,6 +2,7 @@
 
 from array import array
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import cycle
@@ -34,33 +35,53 @@ class Flight:
 
     def __init__(self, pipeline: "Pipeline", *, graph: bool) -> None:
         lane = pipeline.lane
-        self.pipeline = pipeline
+        self._pipeline = pipeline
+        self._repeats: dict[tuple[int, int], Callable[[], None]] | None = {} if graph else None
         self.slot = lane.add_slot()
         self.landing = lane.add_landing()
-        self.input = 0
+        self.input = next(pipeline.inputs)
         self.submitted_s = self.enqueue_s = 0.0
         events = [lane.cleanup.enter_context(closing(lane.rig.device.create_event())) for _ in range(6)]
         self.upload_began, self.uploaded, self.compute_began, self.computed, self.download_began = events[:5]
         self.done = events[5] if pipeline.transfers else self.computed
-        self.infer = partial(self.slot.context.enqueue, lane.stream)
-        self._prime(next(pipeline.inputs))
+        self._infer = partial(self.slot.context.enqueue, lane.stream)
+        self._prime()
         if graph:
-            replay = lane.cleanup.enter_context(closing(lane.stream.capture(self.infer)))
-            self.infer = partial(replay.launch, lane.stream)
+            replay = lane.cleanup.enter_context(closing(lane.stream.capture(self._infer)))
+            self._infer = partial(replay.launch, lane.stream)
 
     def submit(self) -> None:
         """Queue a request. The slot is free, because the host has waited for its last one."""
-        pipeline = self.pipeline
+        if self._pipeline.transfers:
+            self.input = next(self._pipeline.inputs)
+        if self._repeats is None:
+            self._queue()
+            return
+        key = self.input, id(self.landing)
+        if key not in self._repeats:
+            self._repeats[key] = self._pipeline.first_stream.rehearse(self._queue)
+        self.enqueue_s, start_s = 0.0, perf_counter()
+        self._repeats[key]()
+        self.enqueue_s = (
+            self.enqueue_s or perf_counter() - start_s
+        )  # Where the whole request became one call.
+
+    def fetch(self) -> None:
+        """Download the last answer, where requests do not."""
+        self.slot.download(self._pipeline.lane.stream, self.landing)
+        self._pipeline.lane.stream.synchronize()
+
+    def _queue(self) -> None:
+        pipeline = self._pipeline
         upload, compute, download = pipeline.upload_stream, pipeline.lane.stream, pipeline.download_stream
         if pipeline.transfers:
-            self.input = next(pipeline.inputs)
             upload.record(self.upload_began)
             self.slot.upload(upload, pipeline.lane.rig.staged[self.input])
             upload.record(self.uploaded)
             compute.wait(self.uploaded)
         compute.record(self.compute_began)
         start_s = perf_counter()
-        self.infer()
+        self._infer()
         self.enqueue_s = perf_counter() - start_s
         compute.record(self.computed)
         if pipeline.transfers:
@@ -69,18 +90,12 @@ class Flight:
             self.slot.download(download, self.landing)
             download.record(self.done)
 
-    def fetch(self) -> None:
-        """Download the last answer, where requests do not."""
-        self.slot.download(self.pipeline.lane.stream, self.landing)
-        self.pipeline.lane.stream.synchronize()
-
-    def _prime(self, number: int) -> None:
+    def _prime(self) -> None:
         """A context's first enqueue loads kernels and allocates, which a capture may not."""
-        stream = self.pipeline.lane.stream
-        self.input = number
-        self.slot.upload(stream, self.pipeline.lane.rig.staged[number])
-        self.infer()
-        stream.synchronize()
+        lane = self._pipeline.lane
+        self.slot.upload(lane.stream, lane.rig.staged[self.input])
+        self._infer()
+        lane.stream.synchronize()
 
 
 class Pipeline:
@@ -89,6 +104,7 @@ class Pipeline:
         self.transfers = transfers
         self.upload_stream = lane.add_stream()
         self.download_stream = lane.add_stream()
+        self.first_stream = self.upload_stream if transfers else lane.stream
         first = lane.number * INPUTS_PER_LANE  # No two lanes share an input.
         self.inputs = cycle(range(first, first + INPUTS_PER_LANE))
         self._flights = [Flight(self, graph=graph) for _ in range(SLOTS_PER_LANE)]

@@ -54,6 +54,9 @@ class CudaStream:
         finally:
             release(cu.cuGraphDestroy, graph)
 
+    def rehearse(self, queue_work: Callable[[], None]) -> Callable[[], None]:
+        return queue_work  # As one graph, the copies of a request could not overlap the inference of another.
+
     def _record_graph(self, enqueue: Callable[[], None]) -> Any:
         # Thread-local, so that what other lanes' threads do meanwhile cannot spoil the capture.
         call(cu.cuStreamBeginCapture, self.native, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)

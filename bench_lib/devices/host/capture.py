@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, NoReturn
 
-from bench_lib.devices.host.queue import Work
+from bench_lib.devices.host.queue import Mark, Work
 from bench_lib.errors import CaptureError
 
 if TYPE_CHECKING:
-    from bench_lib.devices.host.stream import HostStream
+    from bench_lib.devices.host.stream import HostEvent, HostStream
 
 
 class Capture:
@@ -24,12 +24,16 @@ class Capture:
         """For each stream in the capture, the work that its next item will follow."""
         self._origin = origin
         self._work: list[Work] = []
+        self._records: list[tuple[int, HostEvent]] = []
         self._violation: str | None = None
         self.join(origin, frozenset())
 
     def add(self, stream: HostStream, work: Work) -> None:
         self.ancestors[stream] |= {len(self._work)}
         self._work.append(work)
+
+    def add_record(self, event: HostEvent) -> None:
+        self._records.append((len(self._work), event))
 
     def join(self, stream: HostStream, ancestors: frozenset[int]) -> None:
         if stream is stream.device.legacy_stream or stream.capturing not in (None, self):
@@ -53,3 +57,14 @@ class Capture:
         if len(self.ancestors[self._origin]) < len(self._work):
             raise CaptureError("work forked to another stream was not joined before the capture ended.")
         return self._work
+
+    def timed_work(self) -> tuple[list[Work], list[tuple[HostEvent, Mark]]]:
+        """The work with its records put back in, which a graph leaves out, and the mark that each one stamps."""
+        if self._violation:
+            raise CaptureError(self._violation)
+        steps, records = list(self._work), []
+        for place, event in reversed(self._records):
+            event.captured, mark = None, Mark(self._origin.queue)
+            steps.insert(place, mark.stamp)
+            records.append((event, mark))
+        return steps, records[::-1]

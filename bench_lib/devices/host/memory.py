@@ -2,12 +2,23 @@
 
 import ctypes
 import mmap
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from bench_lib.devices.protocol import Span
 from bench_lib.errors import DeviceError
 from bench_lib.tensors import Bytes
+
+# A copy this small ends sooner than the GIL can be given up and taken back.
+SMALL_COPY_BYTES = 256 << 10
+
+
+def copier(target: Span, source: Span) -> Callable[[], object]:
+    if source.size_bytes > SMALL_COPY_BYTES:
+        return partial(ctypes.memmove, target.address, source.address, source.size_bytes)
+    return partial(view(target).data.__setitem__, slice(None), view(source).data)
 
 
 def view(span: Span) -> Bytes:

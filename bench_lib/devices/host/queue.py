@@ -7,6 +7,7 @@ the queue itself, and the queue's own thread steps in only when work has been le
 import threading
 from collections import deque
 from collections.abc import Callable
+from time import perf_counter
 
 Work = Callable[[], object]
 
@@ -83,3 +84,20 @@ class WorkQueue:
             self._woken.clear()
             self.finish(self.submitted)
         self.finish(self.submitted)
+
+
+class Mark:
+    """A place in a queue, and the time at which the queue got there."""
+
+    __slots__ = ("count", "queue", "reached_s")
+
+    def __init__(self, queue: WorkQueue) -> None:
+        self.queue = queue
+        self.count = 0
+        self.reached_s: float | None = None
+
+    def stamp(self) -> None:
+        self.reached_s = perf_counter()
+
+    def reach(self) -> None:
+        self.queue.finish(self.count)

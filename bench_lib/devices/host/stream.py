@@ -10,30 +10,13 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from bench_lib.devices.host.capture import Capture
-from bench_lib.devices.host.memory import HostBuffer, view
-from bench_lib.devices.host.queue import Work, WorkQueue
+from bench_lib.devices.host.memory import HostBuffer, copier, view
+from bench_lib.devices.host.queue import Mark, Work, WorkQueue
 from bench_lib.devices.protocol import Event, Kernel, KernelArgument, PinnedBuffer, Span, Stream
 from bench_lib.errors import CaptureError, DeviceError, StreambenchError
 
 if TYPE_CHECKING:
     from bench_lib.devices.host.device import HostDevice
-
-
-class Mark:
-    """A place in a queue, and the time at which the queue got there."""
-
-    __slots__ = ("count", "queue", "reached_s")
-
-    def __init__(self, queue: WorkQueue) -> None:
-        self.queue = queue
-        self.count = 0
-        self.reached_s: float | None = None
-
-    def stamp(self) -> None:
-        self.reached_s = time.perf_counter()
-
-    def reach(self) -> None:
-        self.queue.finish(self.count)
 
 
 class HostEvent:
@@ -43,9 +26,10 @@ class HostEvent:
         self.captured: tuple[Capture, frozenset[int]] | None = None
 
     def synchronize(self) -> None:
-        self._refuse_if_captured()
-        if self.mark:
-            self.mark.reach()
+        if self.captured:
+            self._refuse_if_captured()
+        if mark := self.mark:
+            mark.queue.finish(mark.count)
         self._device.raise_failure()
 
     def is_done(self) -> bool:
@@ -53,10 +37,13 @@ class HostEvent:
         return self.mark is None or self.mark.reached_s is not None
 
     def ms_since(self, earlier: Event) -> float:
-        start, end = cast(HostEvent, earlier).mark, self.mark
-        if start is None or end is None or start.reached_s is None or end.reached_s is None:
-            raise DeviceError("an event was timed before it was recorded and done.")
-        return (end.reached_s - start.reached_s) * 1e3
+        try:
+            return (self.mark.reached_s - earlier.mark.reached_s) * 1e3  # type: ignore
+        except (
+            AttributeError,
+            TypeError,
+        ):  # Cheaper than testing, on a path that each request takes four times.
+            raise DeviceError("an event was timed before it was recorded and done.") from None
 
     def close(self) -> None:
         self.mark = None
@@ -125,7 +112,7 @@ class HostStream:
     def copy(self, target: Span, source: Span) -> None:
         if target.size_bytes != source.size_bytes:
             raise DeviceError(f"cannot copy {source.size_bytes} bytes into {target.size_bytes}.")
-        self.submit(partial(ctypes.memmove, target.address, source.address, source.size_bytes))
+        self.submit(copier(target, source))
 
     def fill(self, target: Span, byte: int) -> None:
         self.submit(partial(ctypes.memset, target.address, byte, target.size_bytes))
@@ -143,6 +130,7 @@ class HostStream:
         event = cast(HostEvent, event)
         if self.capturing:
             event.captured = (self.capturing, self.capturing.ancestors[self])
+            self.capturing.add_record(event)
             return
         mark = Mark(self.queue)
         mark.count = self.submit(mark.stamp)
@@ -169,6 +157,28 @@ class HostStream:
         finally:
             capture.end()
         return HostGraph(capture.finished_work())
+
+    def rehearse(self, queue_work: Callable[[], None]) -> Callable[[], None]:
+        """One item in one queue: the CPU has no copy engines that further queues could keep busy."""
+        capture = Capture(self)
+        try:
+            queue_work()
+        finally:
+            capture.end()
+        steps, records = capture.timed_work()
+
+        def run() -> None:
+            for step in steps:
+                step()
+
+        def repeat() -> None:
+            for event, mark in records:
+                event.mark, mark.reached_s = mark, None
+            count = self.submit(run)
+            for _, mark in records:
+                mark.count = count
+
+        return repeat
 
     def synchronize(self) -> None:
         if self.capturing:

@@ -46,6 +46,7 @@ def _race(subject: Subject, trials: Sequence[tuple[Solo, int]]) -> bool:
     device = subject.rig.device
     for solo, number in trials:
         solo.prepare(number)
+    device.synchronize()
     with (
         closing(device.create_stream()) as starter,
         closing(device.create_event()) as start,

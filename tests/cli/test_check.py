@@ -1,0 +1,60 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+from bench_lib.models.builtin import BUILTIN_MODELS
+
+KINDS = {"off-stream-work", "stale-output", "unwritten-output", "uninitialised-read", "out-of-bounds"}
+KINDS |= {"cross-talk", "graph-mismatch", "host-sync", "serialises"}
+
+
+def assert_all_caught(result):
+    specimens = result.json["specimens"]
+    assert {specimen["expected"] for specimen in specimens} == KINDS
+    assert all(specimen["expected"] in specimen["found"] and specimen["twin_clean"] for specimen in specimens)
+
+
+def test_selftest_on_the_host(streambench):
+    assert_all_caught(streambench("selftest", "--runtime", "onnxruntime", "--json"))
+
+
+def test_selftest_on_the_standin(streambench, gpu_env, cuda_driver):
+    result = streambench("selftest", "--json", env=gpu_env(cuda_driver))
+    assert_all_caught(result)
+    assert "CPU" not in result.json["device"]
+
+
+@pytest.mark.gpu
+def test_selftest_on_the_gpu(streambench):
+    assert_all_caught(streambench("selftest", "--runtime", "tensorrt", "--json"))
+
+
+def test_a_finding_keeps_its_evidence_and_its_command_shows_it_again(streambench):
+    result = streambench("check", "specimen:yolo-memset", "--batch", 2, "--json", status=1).json
+    finding = result["findings"][0]
+    assert (finding["kind"], finding["severity"], finding["batch"]) == ("off-stream-work", "error", 2)
+    saved = Path(result["run"], finding["saved"])
+    assert {path.name for path in saved.iterdir()} == {"inputs.npz", "expected.npz", "actual.npz"}
+    assert "cudaMemset" in Path(result["report"]).read_text()
+    assert finding["message"] in streambench(*shlex.split(finding["reproduce"])[1:], status=1).stdout
+
+
+def test_a_waived_finding_is_shown_and_fails_nothing(streambench, tmp_path):
+    (tmp_path / "s.toml").write_text(
+        '[models.old]\nsource = "specimen:short-grid"\nwaive.unwritten-output = "padding"'
+    )
+    printed = streambench("check", "old", "--suite", "s.toml").stdout
+    assert "waived: unwritten-output" in printed
+    assert "padding" in printed
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(f"builtin:{name}" for name in BUILTIN_MODELS),
+        pytest.param("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", marks=pytest.mark.slow),
+    ],
+)
+def test_a_sound_model_has_no_finding(streambench, model):
+    assert streambench("check", model, "--batch", 2, "--json").json["findings"] == []

@@ -1,0 +1,126 @@
+"""Whole commands along the GPU path: on the stand-ins and, under the `gpu` marker, on real hardware."""
+
+import json
+
+import pytest
+
+import bench_lib
+from tests.graphs import SQUARE, write_model
+from tests.standins.tensorrt_runtime import with_tensorrt
+
+SUITE = 'batch = [1, 4]\nstreams = [1, 2]\nduration_s = 0.2\n[models.m]\nsource = "{}"\n'
+
+
+@pytest.fixture
+def square(tmp_path):
+    return write_model(tmp_path / "square.onnx", SQUARE)
+
+
+def assert_benches_whole(streambench, tmp_path, env):
+    (tmp_path / "bench.toml").write_text(SUITE.format("builtin:resnet"))
+    result = streambench("bench", "--json", env=env).json
+    assert result["runtime"] == "tensorrt"
+    assert [finding for finding in result["findings"] if finding["severity"] == "error"] == []
+    assert [(cell["status"], cell["graph"], cell["checked"] > 0) for cell in result["cells"]] == [
+        ("ok", True, True)
+    ] * 4
+    frames = bench_lib.load(tmp_path / "reports")
+    assert frames.telemetry["sm_clock_mhz"].notna().all()
+    assert frames.runs[["versions.tensorrt", "versions.driver", "versions.cuda"]].notna().all(axis=None)
+    assert result["device"] in (tmp_path / "reports/index.html").read_text()
+    assert (tmp_path / "reports/asv/html/index.html").exists()
+
+
+def test_bench_runs_whole_on_the_standins(streambench, tmp_path, gpu_env, cuda_driver):
+    assert_benches_whole(streambench, tmp_path, with_tensorrt(gpu_env(cuda_driver), "11"))
+
+
+@pytest.mark.gpu
+def test_bench_runs_whole_on_the_gpu(streambench, tmp_path):
+    assert_benches_whole(streambench, tmp_path, {})
+
+
+def test_a_gpu_without_tensorrt_stops_and_never_falls_back(streambench, tmp_path, gpu_env, square):
+    (broken := tmp_path / "site").mkdir()
+    (broken / "tensorrt.py").write_text(
+        "raise ImportError('libnvinfer.so.11: cannot open shared object file')"
+    )
+    env = gpu_env()
+    result = streambench("run", square, env=env | {"PYTHONPATH": f"{broken}:{env['PYTHONPATH']}"}, status=3)
+    assert "libnvinfer.so.11" in result.stderr
+    assert "--runtime onnxruntime" in result.stderr
+    assert not (tmp_path / "reports").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("crash", "SIGSEGV"), ("hang", "hung"), ("out-of-memory", "memory")]
+)
+def test_a_cell_that_cannot_run_costs_only_itself(streambench, tmp_path, gpu_env, square, fault, words):
+    (tmp_path / "s.toml").write_text("timeout_s = 8\n" + SUITE.format(square))
+    env = with_tensorrt(gpu_env(), "10", fault=fault, fault_batch=2)
+    flags = ("--suite", "s.toml", "--batch", "1,2,4", "--streams", 1, "--json")
+    cells = streambench("run", "m", *flags, env=env, status=3).json["cells"]
+    assert [cell["status"] for cell in cells] == ["ok", "failed", "ok"]
+    assert words in cells[1]["reason"]
+
+
+def test_a_batch_outside_a_plans_profile_is_skipped(streambench, gpu_env, square):
+    env = with_tensorrt(gpu_env(), "rtx")
+    streambench("build", square, "-o", "square.engine", "--batch", "1,2", env=env)
+    cells = streambench("run", "square.engine", "--batch", "2,16", "--duration", 0.1, "--json", env=env).json[
+        "cells"
+    ]
+    assert [cell["status"] for cell in cells] == ["ok", "skipped"]
+    assert "above the limit of 2" in cells[1]["reason"]
+
+
+def test_check_catches_a_plugin_that_clears_its_output_on_the_legacy_stream(streambench, gpu_env, square):
+    env = with_tensorrt(gpu_env(), fault="legacy-memset")
+    assert (
+        streambench("check", square, "--json", env=env, status=1).json["findings"][0]["kind"]
+        == "off-stream-work"
+    )
+
+
+STEADY_STATE = """
+    import json, sys
+    from collections import Counter
+    from contextlib import closing
+    from bench_lib.jobs.station import Station
+    from bench_lib.measure.load import ClosedLoop
+    from bench_lib.measure.pipeline import Pipeline
+    from bench_lib.measure.round import drive
+    from bench_lib.measure.verifier import Verifier
+    from bench_lib.models.files import find_model
+    from bench_lib.suite.flags import spec_from_flags
+    from tests.standins.libcuda import gpu
+
+    with closing(Station("tensorrt")) as station:
+        station.load(spec_from_flags({path!r}), find_model({path!r}))
+        setup = station.setup(1)
+        with setup.rig.open_lanes(1) as (lane,):
+            pipeline = Pipeline(lane, transfers=True, graph=True)
+            verifier = Verifier(lane, setup.expected, inline=True)
+            calls = []
+            for count in (10, 10, 110):
+                before = Counter(gpu.calls)
+                assert not drive([pipeline], ClosedLoop(0, count), [verifier])["wrong"].any()
+                calls.append(Counter(gpu.calls) - before)
+    print(json.dumps({{name: count / 100 for name, count in (calls[2] - calls[1]).items()}}))
+"""
+
+
+def test_a_steady_request_allocates_nothing_and_never_syncs_the_device(
+    run_python, gpu_env, cuda_driver, square
+):
+    printed = run_python(STEADY_STATE.format(path=str(square)), with_tensorrt(gpu_env(cuda_driver))).stdout
+    calls = {name.split("_")[0]: count for name, count in json.loads(printed).items()}
+    assert calls == {
+        "cuMemcpyHtoDAsync": 1,
+        "cuGraphLaunch": 1,
+        "cuMemcpyDtoHAsync": 1,
+        "cuEventRecord": 6,
+        "cuStreamWaitEvent": 2,
+        "cuEventSynchronize": 1,
+        "cuEventElapsedTime": 4,
+    }

@@ -1,0 +1,180 @@
+import threading
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from bench_lib.devices.host.stream import HostEvent, HostStream
+from bench_lib.drift.compare import Judge
+from bench_lib.drift.golden import record_golden
+from bench_lib.errors import DeviceError
+from bench_lib.measure import round as rounds
+from bench_lib.measure.load import ClosedLoop
+from bench_lib.measure.pipeline import Pipeline
+from bench_lib.measure.round import Window, drive, measure_round
+from bench_lib.measure.verifier import SPARE_LANDINGS, GoldenBytes, Verifier
+from bench_lib.results import REQUEST_ROW
+from bench_lib.suite.spec import Options
+from tests.workloads import Scripted, double, rig_of
+
+
+@pytest.fixture(autouse=True)
+def short_warm_up(monkeypatch):
+    monkeypatch.setattr(rounds, "WARM_UP_STEP_S", 0.005)
+
+
+@pytest.fixture(params=[False, True], ids=["enqueued", "replayed"])
+def graph(request):
+    return request.param
+
+
+def measure(device, workload, streams=2, graph=False, **options):
+    with rig_of(device, workload) as rig:
+        expected = GoldenBytes(rig, record_golden(rig))
+        return measure_round(rig, expected, Options(**options), Window(streams, 0.05, 1, 0.0), graph)
+
+
+def serve(device, workload, count, *, inline=True, graph=False, transfers=True, after=lambda: None):
+    """Exactly `count` requests on one lane."""
+    with rig_of(device, workload) as rig:
+        expected = GoldenBytes(rig, record_golden(rig))
+        with rig.open_lanes(1) as (lane,):
+            verifier = Verifier(lane, expected, inline=inline)
+            finish = verifier.finish
+            verifier.finish = lambda: (after(), finish())
+            return drive([Pipeline(lane, transfers=transfers, graph=graph)], ClosedLoop(0, count), [verifier])
+
+
+def test_every_request_is_timed_and_checked(host, graph):
+    measured = measure(host, Scripted(), graph=graph)
+    requests = measured.requests
+    assert requests["checked"].all()
+    assert (measured.findings, requests["wrong"].sum()) == ([], 0)
+    stages = requests["upload_ms"] + requests["compute_ms"] + requests["download_ms"]
+    np.testing.assert_allclose(requests["latency_ms"], stages, rtol=1e-5)
+    assert (requests["end_to_end_ms"] >= requests["latency_ms"]).all()
+    assert (requests["compute_ms"] > 0).all()
+    assert len(np.unique(requests["enqueue_ms"])) > 1
+
+
+def test_no_two_lanes_share_an_input_and_no_slot_gets_one_twice_running(host, graph):
+    seen = defaultdict(list)
+
+    def note(x, y, context):
+        seen[context].append(x.tobytes())
+
+    with rig_of(host, Scripted(note)) as rig, rig.open_lanes(2) as lanes:
+        for pipeline in [Pipeline(lane, transfers=True, graph=graph) for lane in lanes]:
+            for count in (5, 6):  # An odd window must not upset the turns of the next.
+                drive([pipeline], ClosedLoop(0, count))
+    by_lane = [
+        {x for context, inputs in seen.items() if context.lane == lane for x in inputs} for lane in (0, 1)
+    ]
+    assert (len(seen), len(by_lane[0]), len(by_lane[0] | by_lane[1])) == (4, 3, 6)
+    assert all(
+        earlier != later
+        for inputs in seen.values()
+        for earlier, later in zip(inputs, inputs[1:], strict=False)
+    )
+
+
+def test_one_wrong_answer_is_pinned_to_its_request(host, graph):
+    def wrong_once(x, y, context):
+        double(x, y, context)
+        y[1, 3] += context.calls == 9  # Beyond the runs that make a golden.
+
+    requests = serve(host, Scripted(wrong_once), 17, graph=graph)
+    assert np.flatnonzero(requests["wrong"]).tolist() == [16]
+
+
+def test_drift_names_the_lane_the_output_and_whose_answer_it_was(host):
+    def stuck_on_lane_one(x, y, context):
+        if context.lane == 0 or context.calls == 0:
+            double(x, y, context)
+
+    (finding,) = measure(host, Scripted(stuck_on_lane_one)).findings
+    assert (finding.kind, finding.evidence["lane"], finding.evidence["output"]) == ("drift", 1, "y")
+    assert "It is the answer to input" in finding.message
+    assert set(finding.arrays) == {"inputs/x", "expected/y", "actual/y"}
+
+
+def test_reading_an_answer_without_waiting_for_it_does_not_go_unnoticed(host, monkeypatch):
+    with rig_of(host, Scripted()) as rig:
+        expected = GoldenBytes(rig, record_golden(rig))
+        with rig.open_lanes(1) as (lane,):
+            pipeline, verifier = (
+                Pipeline(lane, transfers=True, graph=False),
+                Verifier(lane, expected, inline=True),
+            )
+            gate = pipeline.download_stream.hold(20)
+            lane.cleanup.callback(gate.close)
+            monkeypatch.setattr(HostEvent, "synchronize", lambda event: None)
+            monkeypatch.setattr(HostEvent, "ms_since", lambda event, earlier: 1.0)
+            requests = drive([pipeline], ClosedLoop(0, 2), [verifier])
+            gate.release()
+    assert requests["wrong"].all()
+
+
+def test_a_checker_that_falls_behind_samples_and_says_so_and_the_lane_goes_on(host, monkeypatch):
+    released = threading.Event()
+    match = GoldenBytes.match
+    monkeypatch.setattr(GoldenBytes, "match", lambda *arguments: released.wait(20) and match(*arguments))
+    requests = serve(host, Scripted(), 50, inline=False, after=released.set)
+    assert requests["checked"].tolist() == [True] * SPARE_LANDINGS + [False] * (50 - SPARE_LANDINGS)
+    assert not requests["wrong"].any()
+
+
+def test_answers_that_are_right_bit_for_bit_never_reach_the_slow_comparison(host, monkeypatch):
+    monkeypatch.setattr(Judge, "difference", lambda *_: pytest.fail("compared element by element"))
+    assert serve(host, Scripted(), 50)["checked"].all()
+
+
+def test_without_transfers_only_the_last_answers_count_as_checked(host, graph, monkeypatch):
+    uploads, upload = [], HostStream.upload
+    monkeypatch.setattr(HostStream, "upload", lambda *arguments: uploads.append(upload(*arguments)))
+    serve(host, Scripted(), 2, transfers=False, graph=graph)
+    for_set_up = len(uploads)
+    requests = serve(host, Scripted(), 9, transfers=False, graph=graph)
+    assert len(uploads) == 2 * for_set_up
+    assert requests["checked"].tolist() == [False] * 7 + [True] * 2
+    assert not requests["wrong"].any()
+    assert (requests["latency_ms"] == requests["compute_ms"]).all()
+
+
+def test_a_failure_on_one_lane_ends_the_round_and_frees_every_stream(host):
+    def fail_on_lane_one(x, y, context):
+        if context.lane == 1 and context.calls:
+            raise ValueError("bad kernel")
+
+    with pytest.raises(DeviceError, match="bad kernel"):
+        measure(host, Scripted(fail_on_lane_one))
+    assert host.streams == (host.legacy_stream,)
+
+
+def test_under_a_schedule_latency_counts_from_the_scheduled_time(host):
+    measured = measure(host, Scripted(), rate=190)
+    np.testing.assert_allclose(np.diff(measured.requests["submitted_s"]), [1 / 190] * 9, rtol=1e-4)
+    assert (measured.requests["latency_ms"] == measured.requests["end_to_end_ms"]).all()
+    assert measured.elapsed_s >= 0.05
+
+
+@pytest.mark.parametrize(("rate", "overloaded"), [(1, False), (1e7, True)])
+def test_a_rate_beyond_the_engine_is_called_overload(host, rate, overloaded):
+    assert measure(host, Scripted(), rate=rate).overloaded == overloaded
+
+
+@pytest.mark.parametrize(
+    ("rates", "steps", "steady"),
+    [([100, 101], 2, True), ([50, 80, 100, 99], 4, True), ([2**step for step in range(25)], 20, False)],
+)
+def test_the_warm_up_lasts_until_the_speed_stops_rising(monkeypatch, rates, steps, steady):
+    remaining = list(rates)
+
+    def one_step(pipelines, load):
+        requests = np.zeros(1, REQUEST_ROW)
+        requests["end_to_end_ms"] = 1e3 / remaining.pop(0)
+        return requests
+
+    monkeypatch.setattr(rounds, "drive", one_step)
+    assert rounds.warm_up([None]).steady == steady
+    assert len(rates) - len(remaining) == steps

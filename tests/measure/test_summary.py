@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from bench_lib.measure.intervals import margin
+from bench_lib.measure.round import Round
+from bench_lib.measure.stopping import round_length_s, stop_reason
+from bench_lib.measure.summary import summarise
+from bench_lib.results import REQUEST_ROW, CellResult, TelemetrySample
+from bench_lib.store.run import round_frames
+from bench_lib.suite.spec import Options
+
+EMPTY = CellResult(model="m", batch=4, streams=1, status="skipped")
+
+
+def summary(count, readings=(), wrong=0):
+    """A request every 10 ms from the first second on, with latencies of 1, 2, 3... ms."""
+    requests = np.zeros(count, REQUEST_ROW)
+    requests["submitted_s"] = requests["compute_start_s"] = 1 + np.arange(count) / 100
+    requests["latency_ms"], requests["end_to_end_ms"], requests["checked"] = np.arange(1, count + 1), 10, True
+    requests["compute_ms"], requests["wrong"][:wrong] = 9, True
+    return summarise(
+        EMPTY, Round(requests, count / 100, True, True, False, []), *round_frames(1, requests, readings)
+    )
+
+
+def test_rates_and_percentiles():
+    result = summary(1001)
+    assert (result.queries_per_s, result.samples_per_s) == pytest.approx((100, 400))
+    assert (result.latency_p50_ms, result.latency_p90_ms, result.latency_p99_ms) == pytest.approx(
+        (501, 901, 991)
+    )
+    assert (result.status, result.checked) == ("ok", 1001)
+
+
+def test_too_few_requests_give_no_tail_and_no_interval():
+    assert (summary(499).latency_p99_ms, summary(10).latency_p90_ms, summary(10).latency_margin) == (
+        None,
+    ) * 3
+
+
+def test_one_wrong_answer_makes_the_cell_drift():
+    assert (summary(10, wrong=1).status, summary(10, wrong=1).wrong) == ("drift", 1)
+
+
+def test_energy_and_throttling_are_of_the_measured_window_and_not_the_warm_up():
+    readings = [
+        TelemetrySample(
+            time_s, energy_j=200 * time_s, throttle_reasons=reasons, other_processes=0, gpu_memory_bytes=7
+        )
+        for time_s, reasons in [
+            (0.0, "power"),
+            (0.5, "power"),
+            (1.2, ""),
+            (1.7, "power"),
+            (2.1, ""),
+            (2.2, ""),
+        ]
+    ]
+    result = summary(100, readings)
+    assert result.energy_per_sample_j == pytest.approx(200 / 400)
+    assert (result.throttled_share, result.shared_gpu, result.memory_bytes) == (0.25, False, 7)
+
+
+def test_what_the_machine_cannot_tell_is_none_and_not_zero():
+    result = summary(100, [TelemetrySample(1.5), TelemetrySample(2.5)])
+    assert (result.energy_per_sample_j, result.throttled_share, result.shared_gpu, result.memory_bytes) == (
+        None,
+    ) * 4
+
+
+def test_the_interval_of_correlated_samples_still_holds_the_truth():
+    noise = lfilter([1], [1, -0.98], np.random.default_rng(0).normal(0, 0.01, (200, 3000)))
+    assert np.mean([abs(row.mean() - 1) <= margin(row, np.mean) * row.mean() for row in 1 + noise]) > 0.92
+
+
+@pytest.mark.parametrize(
+    ("rounds", "measured_s", "tightness", "reason"),
+    [
+        (2, 1.2, 0.001, None),
+        (3, 1.9, 0.001, "margin"),
+        (3, 1.9, 0.05, None),
+        (3, 1.9, None, None),
+        (8, 5, 0.05, "time limit"),
+    ],
+)
+def test_a_cell_stops_when_its_interval_is_tight_or_its_time_is_up(rounds, measured_s, tightness, reason):
+    result = EMPTY.replace(
+        rounds=rounds, measured_s=measured_s, throughput_margin=tightness, latency_margin=0.001
+    )
+    assert stop_reason(Options(), result, since=EMPTY) == reason
+
+
+@pytest.mark.parametrize(("duration_s", "rounds"), [(0.1, 1), (3, 3), (600, 60)])
+def test_a_fixed_duration_is_split_into_whole_rounds(duration_s, rounds):
+    options = Options(duration_s=duration_s)
+    assert round_length_s(options) * rounds == pytest.approx(duration_s)
+    assert [stop_reason(options, EMPTY.replace(rounds=n), EMPTY) for n in (rounds - 1, rounds)] == [
+        None,
+        "duration",
+    ]
