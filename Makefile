@@ -8,7 +8,7 @@ HAS_GPU := $(shell { nvidia-smi -L || ls /proc/driver/nvidia/gpus/*; } >/dev/nul
 HAS_NVCC := $(shell command -v nvcc)
 EXTRAS ?= $(if $(HAS_GPU),tensorrt $(if $(HAS_NVCC),pycuda))
 
-.PHONY: help bench report test test-all lint clean
+.PHONY: help bench report bench-harness test test-all lint clean
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -19,6 +19,9 @@ bench: $(VENV)/.base $(EXTRAS:%=$(VENV)/.extra-%) ## Check and measure bench.tom
 
 report: $(VENV)/.base ## Rebuild the pages from the stored runs
 	@$(BIN)/streambench report $(ARGS)
+
+bench-harness: $(VENV)/.extra-perf $(EXTRAS:%=$(VENV)/.extra-%) ## Compare the harness with a bare loop, Polygraphy, LoadGen and trtexec
+	@$(BIN)/python perf/harness.py $(ARGS)
 
 test: $(VENV)/.extra-dev ## Run the tests that need no download and no browser
 	$(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS)

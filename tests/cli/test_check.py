@@ -37,7 +37,8 @@ def test_a_finding_keeps_its_evidence_and_its_command_shows_it_again(streambench
     saved = Path(result["run"], finding["saved"])
     assert {path.name for path in saved.iterdir()} == {"inputs.npz", "expected.npz", "actual.npz"}
     assert "cudaMemset" in Path(result["report"]).read_text()
-    assert finding["message"] in streambench(*shlex.split(finding["reproduce"])[1:], status=1).stdout
+    again = streambench(*shlex.split(finding["reproduce"])[1:], status=1)
+    assert "error: off-stream-work in yolo-memset, batch 2" in again.stdout
 
 
 def test_a_waived_finding_is_shown_and_fails_nothing(streambench, tmp_path):

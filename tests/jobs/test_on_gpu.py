@@ -53,10 +53,10 @@ def test_a_gpu_without_tensorrt_stops_and_never_falls_back(streambench, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [("crash", "SIGSEGV"), ("hang", "hung"), ("out-of-memory", "memory")]
+    ("fault", "words"), [("crash", "SIGSEGV"), ("hang", "hung"), ("out-of-memory", "OutOfMemory")]
 )
 def test_a_cell_that_cannot_run_costs_only_itself(streambench, tmp_path, gpu_env, square, fault, words):
-    (tmp_path / "s.toml").write_text("timeout_s = 8\n" + SUITE.format(square))
+    (tmp_path / "s.toml").write_text("timeout_s = 5\n" + SUITE.format(square))
     env = with_tensorrt(gpu_env(), "10", fault=fault, fault_batch=2)
     flags = ("--suite", "s.toml", "--batch", "1,2,4", "--streams", 1, "--json")
     cells = streambench("run", "m", *flags, env=env, status=3).json["cells"]

@@ -1,5 +1,6 @@
 import threading
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -71,11 +72,7 @@ def test_no_two_lanes_share_an_input_and_no_slot_gets_one_twice_running(host, gr
         {x for context, inputs in seen.items() if context.lane == lane for x in inputs} for lane in (0, 1)
     ]
     assert (len(seen), len(by_lane[0]), len(by_lane[0] | by_lane[1])) == (4, 3, 6)
-    assert all(
-        earlier != later
-        for inputs in seen.values()
-        for earlier, later in zip(inputs, inputs[1:], strict=False)
-    )
+    assert all(earlier != later for inputs in seen.values() for earlier, later in pairwise(inputs))
 
 
 def test_one_wrong_answer_is_pinned_to_its_request(host, graph):

@@ -15,12 +15,16 @@ GRAPHS = {
         over = Greater(x, cut)
         hits = NonZero(over)
         y = Neg(x) }""",
-    "a scalar, a copy of the input and an empty output": """g (float[N, 4] x) => (float top, float[N, 4] y, float[N, 0] none)
+    "a scalar, a copy of the input and an empty output": """
+        g (float[N, 4] x) => (float top, float[N, 4] y, float[N, 0] none)
         <int64[1] zero = {0}, int64[1] one = {1}> {
         top = ReduceMax<keepdims = 0>(x)
         y = Identity(x)
         none = Slice(x, zero, zero, one) }""",
-    "halves and booleans": "g (float16[N, 8] x, bool[N, 8] keep) => (float16[N, 8] y, bool[N, 8] z) { y = Where(keep, x, x) z = Not(keep) }",
+    "halves and booleans": """
+        g (float16[N, 8] x, bool[N, 8] keep) => (float16[N, 8] y, bool[N, 8] z) {
+        y = Where(keep, x, x)
+        z = Not(keep) }""",
 }
 
 

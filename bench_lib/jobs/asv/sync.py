@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,10 @@ def sync(store: Path, project: Path, fresh_id: str | None) -> int:
     fresh = next((run for run in runs if run.header.id == fresh_id), None)
     status = _asv_run(conf, fresh or runs[-1], only_discover=fresh is None)
     benchmarks = Benchmarks.load(conf)
-    _drop_orphans(conf, runs)
     for run in runs:
         if _is_outdated(conf, run):
             _backfill(conf, benchmarks, run)
+    _drop_orphans(conf, runs)
     Publish.run(conf, pull=False)
     # asv counts a failed cell as a failure of its own, and the run has already reported that one.
     return 0 if fresh and any(cell.status == "failed" for cell in fresh.cells) else status
@@ -65,6 +66,8 @@ def _machine(run: Run) -> dict[str, str]:
 def _asv_run(conf: Any, run: Run, *, only_discover: bool) -> int:
     machine, machine_file = _machine(run), Path(conf.results_dir).parent / "machines.json"
     MachineCollection.save(machine["machine"], machine, _path=machine_file)
+    if search_path := os.environ.get("PYTHONPATH"):
+        os.environ.setdefault("ASV_PYTHONPATH", search_path)  # asv drops it, and this package may be on it.
     os.environ[tracks.RUN_VARIABLE] = str(run.folder)
     status = AsvRun.run(
         conf,
@@ -89,10 +92,13 @@ def _is_outdated(conf: Any, run: Run) -> bool:
 
 
 def _drop_orphans(conf: Any, runs: list[Run]) -> None:
-    """Results of runs that have left the store, which asv could not place on its graphs."""
+    """Results of runs that have left the store, and machines without results, which a plain `asv run` leaves."""
     wanted = {_results_path(conf, run) for run in runs}
     for path in set(Path(conf.results_dir).glob(f"*/*-{ThisEnvironment.name}.json")) - wanted:
         path.unlink()
+    for path in Path(conf.results_dir).glob("*/machine.json"):
+        if len(list(path.parent.iterdir())) == 1:
+            shutil.rmtree(path.parent)
 
 
 def _backfill(conf: Any, benchmarks: Any, run: Run) -> None:
