@@ -35,8 +35,13 @@ class Clocks:
         self._device_synchronized_line = 0
 
     def finished_line(self, stream: Stream, waited: Clock) -> int:
-        """The line up to which `stream` is known to be done, by the host or by whoever has that clock."""
-        line = max(stream.synchronized_line, self._device_synchronized_line, waited.get(stream, 0))
+        """The line up to which `stream` is known to be done, by the host or by whoever has that clock.
+
+        Work from before the last device sync is not asked about.
+        """
+        line = waited.get(stream, 0)  # No max(): this is the model's innermost loop.
+        if line < stream.synchronized_line:
+            line = stream.synchronized_line
         if stream.blocking:
             return max(line, self._legacy.synchronized_line, waited.get(self._legacy, 0))
         return line

@@ -122,10 +122,8 @@ class _Memory:
                     self._buffers[name],
                     Touch(line, offset, offset + size_bytes, writes, operation),
                 )
-                rivals = [buffer.read] if writes and buffer.read else []
-                if not self._follows_every_write(buffer, touch, stream):
-                    rivals.append(buffer.written)
-                for footprints in rivals:
+                rivals = [] if self._follows_every_write(buffer, touch, stream) else [buffer.written]
+                for footprints in (*rivals, buffer.read) if writes and buffer.read else rivals:
                     if first := self._nearest_unordered(footprints, touch, stream, after_line):
                         hazard, after_line = Hazard(first, touch, name), first.line
                 buffer.has_raced |= hazard is not None  # A nearer hazard may have hidden one on this buffer.
@@ -154,18 +152,17 @@ class _Memory:
         nearest, spent = None, []
         waited: Clock = stream.waited if stream else {}
         for other, footprint in reversed(footprints.items()):
+            newest_line = footprint.newest.line
+            if newest_line <= after_line:
+                break
             if other is stream:
                 continue
-            if footprint.newest.line <= after_line:
-                break
             finished_line = self._clocks.finished_line(other, waited)
-            if footprint.newest.line > finished_line:
+            if newest_line > finished_line:
                 candidate = footprint.newest_within(touch.start, touch.end)
                 if candidate.line > finished_line and candidate.line > after_line:
                     nearest, after_line = candidate, candidate.line
-            elif _supersedes(touch, footprint) or footprint.newest.line <= self._clocks.finished_line(
-                other, {}
-            ):
+            elif _supersedes(touch, footprint) or newest_line <= self._clocks.finished_line(other, {}):
                 spent.append(other)
         for other in spent:
             del footprints[other]

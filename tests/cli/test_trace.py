@@ -44,6 +44,12 @@ def test_a_script_that_dies_is_checked_until_then_and_never_called_clean(trace, 
     assert trace(MEMSET + ending, status=3).stdout.startswith("Inconclusive.")
 
 
+def test_ctrl_c_ends_the_script_and_not_the_report(trace):
+    interrupt = "import os, signal\nfor pid in (os.getppid(), os.getpid()): os.kill(pid, signal.SIGINT)"
+    script = f"{RACE}import sys; sys.excepthook = lambda *_: None\n{interrupt}"
+    assert "1 hazard" in trace(script, status=1).stdout
+
+
 def test_a_run_that_recorded_nothing_says_so(trace):
     shown = trace("print('hello')", status=3).stdout
     assert "recorded nothing" in shown

@@ -65,7 +65,7 @@ class Checker:
         if call.is_launch:
             return self._launch(call)
         if name in api.LEGACY_CALLS:
-            return self._legacy_call(call, name)
+            return None if self._is_private_fill(call) else self._legacy_call(call, name)
         if name in api.STREAM_ARGUMENT:
             return self._async_call(call, api.STREAM_ARGUMENT[name])
         if call.scopes[-1:] == ("thrust",) and api.THRUST_ALGORITHMS.fullmatch(name) and call.arguments:
@@ -189,6 +189,17 @@ class Checker:
             word in own or "stream" in word.lower() or self._is_declared(word, r"cudaStream_t|CUstream")
             for word in words(argument)
         )
+
+    def _is_private_fill(self, call: Call) -> bool:
+        """As in a tuner: of its own memory, for its own blocking stream, which waits for the legacy one."""
+        calls = self._function.calls
+        if self._function.streams or "Memset" not in call.name.text or not call.arguments:
+            return False
+        allocated = (
+            other.arguments[0] for other in calls if other.name.text == "cudaMalloc" and other.arguments
+        )
+        is_own = any(words(pointer)[-1:] == words(call.arguments[0]) for pointer in allocated)
+        return is_own and any(other.name.text == "cudaStreamCreate" for other in calls)
 
     def _stays_on_host(self, call: Call) -> bool:
         names = [word for argument in call.arguments for word in words(argument)]

@@ -131,6 +131,17 @@ int main() {
 }""")
 
 
+def test_a_tuner_may_clear_its_own_memory_for_its_own_blocking_stream(check):
+    check("""
+void tune(float* out) {
+    cudaStreamCreate(&own);
+    cudaMalloc((void**) &trial, 4); //! allocation
+    cudaMemset(trial, 0, 4);
+    cudaMemset(out, 0, 4); //! legacy-call
+}
+int enqueue(cudaStream_t stream) { tune(out); }""")
+
+
 def test_enqueue_reaches_helpers_in_other_files_but_not_their_namesakes(check):
     findings = check({
         "yolo/plugin.h": "class Plugin { std::unique_ptr<Counter> mCounter; std::vector<int> mSizes; };",
