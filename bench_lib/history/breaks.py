@@ -1,5 +1,7 @@
 """Cut a series into stretches of constant level."""
 
+from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,11 +10,12 @@ import numpy as np
 from bench_lib.history.noise import Costs, wander
 from bench_lib.history.scan import Scan, scan
 
-# Set with perf/regressions.py, for an alarm on about 0.7% of the series that hold no step.
+# It sets the share of step-free series with an alarm, which perf/regressions.py measures.
 MIN_LOG_ODDS = 1.45
 MIN_LOG_ODDS_AGAIN = 3.0  # Each further search is another chance to be fooled.
-# What one half must show to justify a cut that the whole did not, as when a later step undoes an earlier.
+# What one half must show to justify a cut that the whole did not.
 MIN_LOG_ODDS_IN_HALF = MIN_LOG_ODDS + 5
+CALM_SIGMAS = 1.3  # A stretch that varies less than this cannot hide such a half.
 
 RAMP_MIN_NIGHTS = 8
 RAMP_GRID = 24
@@ -33,26 +36,36 @@ class Break(NamedTuple):
 
 
 def find_breaks(costs: Costs, noise: float) -> list[Break]:
-    cuts = _split(costs, 0, len(costs), noise, scan(costs, 0, len(costs), noise))
-    return _join_creep(costs, _settle(costs, cuts, noise), noise)
+    @cache
+    def look(start: int, end: int) -> Scan:
+        return scan(costs, start, end, noise)
+
+    def masked(start: int, cut: int, end: int) -> bool:
+        """Steps that undo one another make any single one look like noise."""
+        if costs[start:end].std() < CALM_SIGMAS * noise:
+            return False
+        if abs(costs[cut] - costs[cut - 1]) > 2 * ABRUPT_SIGMAS * noise:
+            return True
+        return max(look(start, cut).log_odds, look(cut, end).log_odds) >= MIN_LOG_ODDS_IN_HALF
+
+    def split(start: int, end: int, needed: float) -> list[int]:
+        whole = look(start, end)
+        if not whole.places.any():
+            return []
+        cut = whole.place
+        if whole.log_odds < needed and not masked(start, cut, end):
+            return []
+        return [*split(start, cut, MIN_LOG_ODDS_AGAIN), cut, *split(cut, end, MIN_LOG_ODDS_AGAIN)]
+
+    ends = [*split(0, len(costs), MIN_LOG_ODDS), len(costs)]
+    return _join_creep(costs, _settle(ends[1:], look), noise)
 
 
-def _split(costs: Costs, start: int, end: int, noise: float, whole: Scan) -> list[int]:
-    if not whole.places.any():
-        return []
-    cut = whole.place
-    left, right = scan(costs, start, cut, noise), scan(costs, cut, end, noise)
-    needed = MIN_LOG_ODDS if end - start == len(costs) else MIN_LOG_ODDS_AGAIN
-    if whole.log_odds < needed and max(left.log_odds, right.log_odds) < MIN_LOG_ODDS_IN_HALF:
-        return []
-    return [*_split(costs, start, cut, noise, left), cut, *_split(costs, cut, end, noise, right)]
-
-
-def _settle(costs: Costs, cuts: list[int], noise: float) -> list[Break]:
+def _settle(ends: list[int], look: Callable[[int, int], Scan]) -> list[Break]:
     """Places each cut again between its neighbours, and drops the ones that they have made needless."""
     breaks: list[Break] = []
-    for _, end in pairwise([*cuts, len(costs)]):
-        found = scan(costs, breaks[-1].first if breaks else 0, end, noise)
+    for end in ends:  # Of the stretch after each cut.
+        found = look(breaks[-1].first if breaks else 0, end)
         if found.log_odds >= MIN_LOG_ODDS:
             earliest, latest = np.searchsorted(found.places.cumsum(), [0.025, 0.975]).tolist()
             breaks.append(

@@ -112,10 +112,12 @@ def _regressions(shifts: list[Shift], proof: Proof) -> list[Alert]:
     proven = gather((shift for shift in shifts if not doubts[shift]), lambda s: Alert("failing", s.run), [])
     alerts = gather((shift for shift in shifts if doubts[shift]), unproven, proven)
     # A busy CPU is one cause, however many nights it has spoilt.
-    busy = sorted((a for a in alerts if a.doubt == Doubt.BUSY_CPU.value), key=lambda alert: alert.run.started)
-    for later in busy[1:]:
-        busy[0].shifts += later.shifts
-        alerts.remove(later)
+    busy = sorted(
+        (a for a in alerts if a.doubt == Doubt.BUSY_CPU.value), key=lambda alert: -len(alert.shifts)
+    )
+    for lesser in busy[1:]:
+        busy[0].shifts += lesser.shifts
+        alerts.remove(lesser)
     return alerts
 
 

@@ -29,6 +29,14 @@ def test_a_noisy_history_widens_the_interval(tmp_path):
     assert {cell.answer for cell in compare_last_two(nights).cells} == {"cannot tell"}
 
 
+def test_among_many_unchanged_cells_chance_makes_none_slower_or_faster(tmp_path):
+    nights = Nights(tmp_path, grid(map(str, range(15))), noise=0.02)
+    nights.add(30)
+    cells = compare_last_two(nights).cells
+    assert any(cell.throughput.interval[1] < 1 or cell.throughput.interval[0] > 1 for cell in cells)
+    assert not {"slower", "faster"} & {cell.answer for cell in cells}
+
+
 def test_a_throttled_run_is_not_called_slower(tmp_path):
     nights = Nights(tmp_path, [FIRST])
     nights.add()

@@ -53,6 +53,16 @@ def test_only_what_is_left_of_a_step_stands():
     assert standing.cost == pytest.approx(0.08, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    "shape", [0.2 * during(10, 15) + 0.2 * during(30, 35) + 0.05 * during(48), -0.05 * during(25, 48)]
+)
+def test_earlier_ups_and_downs_do_not_hide_a_step(shape):
+    found = [
+        [step.at.first for step in steps(shape, seed=seed) if step.kind == "regression"] for seed in range(30)
+    ]
+    assert np.mean([any(abs(first - 48) <= 2 for first in firsts) for firsts in found]) >= 0.8
+
+
 def test_creep_is_one_regression_and_a_step_after_it_is_another():
     creep, step = steps(0.002 * np.minimum(NIGHTS, 45) + 0.2 * during(52), noise=0.005)
     assert creep.creep

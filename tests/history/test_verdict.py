@@ -133,7 +133,8 @@ def test_a_cpu_that_gets_busier_twice_is_one_unproven_alert(tmp_path):
     for runs, load in [(8, 1), (4, 1.5), (4, 2.5)]:
         nights.add(runs, slower=dict.fromkeys(EVERYTHING, load), environment=CPU)
     (alert,) = verdict(nights).alerts
-    assert (alert.status, alert.run.id) == ("unproven", nights.runs[8].header.id)
+    assert alert.status == "unproven"
+    assert {shift.run.id for shift in alert.shifts} >= {nights.runs[night].header.id for night in (8, 12)}
 
 
 def test_memory_fails_only_once_it_has_stayed_up(nights):
@@ -158,9 +159,33 @@ def test_on_a_quiet_cpu_one_cell_fails_at_once_and_the_whole_suite_after_three_n
 
 def test_a_slower_file_fails_on_a_noisy_cpu_with_a_short_history(tmp_path):
     nights = Nights(tmp_path, noise=0.05, common_noise=0.05)
-    nights.add(5, environment=CPU)
-    nights.add(slower={"detector": 2}, models=NEW_FILE, environment=CPU)
+    nights.add(6, environment=CPU)
+    nights.add(slower={"detector": 1.7}, models=NEW_FILE, environment=CPU)
     assert verdict(nights).failing[0].changes[0].what == "model file of detector"
+
+
+def test_the_chance_steps_of_two_hundred_cells_do_not_fail_the_night(tmp_path):
+    nights = Nights(tmp_path, grid(map(str, range(50))), noise=0.02, common_noise=0.01)
+    nights.add(40)
+    regressions = [shift for shift in verdict(nights).shifts if shift.step.kind == "regression"]
+    assert any(shift.step.nights >= 3 for shift in regressions)
+    assert not verdict(nights).failing
+
+
+def test_a_step_whose_night_is_unsure_is_put_where_something_changed(tmp_path):
+    nights = Nights(tmp_path, [CELL], noise=0.02)
+    nights.add(25)
+    upgrade = nights.add(environment=NEW_DRIVER, slower={CELL: 0.99})
+    nights.add(25, environment=NEW_DRIVER, slower={CELL: 1.035})
+    shift = verdict(nights).shifts[0]
+    assert shift.step.at.first != 25
+    assert (shift.run.id, shift.changes[0].what) == (upgrade.header.id, "driver")
+
+
+@pytest.mark.parametrize(("models", "status"), [(None, "unproven"), (NEW_FILE, "failing")])
+def test_one_moderately_slow_night_is_enough_only_with_a_cause(nights, models, status):
+    nights.add(slower={"detector": 1.04}, models=models)
+    assert statuses(nights) == [status]
 
 
 def test_a_short_history_is_not_judged(tmp_path):
