@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,8 +14,8 @@ Bytes = NDArray[np.uint8]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
-# NumPy gives each of these a whole byte. ONNX and TensorRT pack two to a byte, the first in the low bits.
-_NIBBLE_TYPES = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)))
+# NumPy gives each of these a whole byte. ONNX and TensorRT pack them, the first element in the low bits.
+_PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 
 
 def is_float(dtype: DType) -> bool:
@@ -24,24 +23,24 @@ def is_float(dtype: DType) -> bool:
 
 
 def size_bytes(dtype: DType, shape: Shape) -> int:
-    count = math.prod(shape)
-    return (count + 1) // 2 if dtype in _NIBBLE_TYPES else count * dtype.itemsize
+    """Counted in bits and rounded up once: an element of a packed type has no size in bytes."""
+    return (math.prod(shape) * _PACKED_BITS.get(dtype.name, 8 * dtype.itemsize) + 7) // 8
 
 
 def pack(array: Array) -> Bytes:
     """The array's bytes, as a device holds them."""
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    if array.dtype not in _NIBBLE_TYPES:
-        return data
-    nibbles = np.pad(data & 0x0F, (0, data.size % 2))
-    return np.asarray(nibbles[0::2] | nibbles[1::2] << 4, np.uint8)
+    if bits := _PACKED_BITS.get(array.dtype.name):
+        return np.packbits(np.unpackbits(data[:, None], 1, bits, "little"), bitorder="little")
+    return data
 
 
 def unpack(data: Bytes, dtype: DType, shape: Shape) -> Array:
     """The array at the start of `data`. It shares that memory, unless the type is packed."""
     data = data[: size_bytes(dtype, shape)]
-    if dtype in _NIBBLE_TYPES:
-        data = np.stack([data & 0x0F, data >> 4], axis=1).reshape(-1)[: math.prod(shape)]
+    if bits := _PACKED_BITS.get(dtype.name):
+        elements = np.unpackbits(data, bitorder="little").reshape(-1, bits)[: math.prod(shape)]
+        data = np.packbits(elements, 1, "little").reshape(-1)
     return data.view(dtype).reshape(shape)
 
 

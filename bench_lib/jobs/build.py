@@ -9,18 +9,21 @@ from bench_lib.files import replacing
 from bench_lib.models.feed import Feed
 from bench_lib.models.files import ModelFile, find_model
 from bench_lib.models.graph import external_data, load_graph, read_signature
+from bench_lib.models.precision import in_precision
+from bench_lib.models.weights import refuse_short_weights
 from bench_lib.record import Record
 from bench_lib.runtimes.tensorrt.builder import Recipe, build_plan
 from bench_lib.runtimes.tensorrt.library import flavour, load_tensorrt
 from bench_lib.runtimes.tensorrt.log import take_warnings
 from bench_lib.runtimes.tensorrt.profiles import Profile
-from bench_lib.suite.spec import ModelSpec
+from bench_lib.suite.spec import ModelSpec, Precision
 
 
 class BuiltEngine(Record):
     engine: Path
     flavour: str
     version: str
+    precision: Precision
     size_bytes: int
     build_s: float
     batches: tuple[int, ...]
@@ -38,8 +41,9 @@ def build_engine(spec: ModelSpec, output: Path) -> BuiltEngine:
             f"{file.path} is already an engine.", "Give the ONNX file that it was built from, or use `run`."
         )
     _check_output(output, file, spec)
+    refuse_short_weights(file.path)
     feed = Feed(read_signature(file.path), spec)
-    recipe = Recipe.of(file, spec, feed)
+    recipe = Recipe.of(in_precision(file, spec), spec, feed)
     version = load_tensorrt().__version__
     start_s = time.perf_counter()
     plan = build_plan(recipe)
@@ -50,6 +54,7 @@ def build_engine(spec: ModelSpec, output: Path) -> BuiltEngine:
         engine=output,
         flavour=flavour(),
         version=version,
+        precision=spec.precision,
         size_bytes=len(plan),
         build_s=build_s,
         batches=feed.batches,

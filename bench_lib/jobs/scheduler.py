@@ -9,6 +9,7 @@ from time import perf_counter
 from bench_lib.errors import StreambenchError, UnsupportedBatchError
 from bench_lib.findings import Finding
 from bench_lib.jobs.checking import CHECK_ENVIRONMENT, check_batch
+from bench_lib.jobs.comparing import compare_answers
 from bench_lib.jobs.machine import choose_runtime, current_commit, describe_machine
 from bench_lib.jobs.measuring import Measurement, given_up, is_usage_error, unmeasured
 from bench_lib.jobs.progress import Progress
@@ -47,6 +48,7 @@ class Scheduler:
 
     def start(self, store: Store) -> Run:
         project = self._suite.path.parent if self._suite.path else Path()
+        self._store = store
         self.run = store.create_run(self._kind, self._environment, current_commit(project))
         self._origin_s = perf_counter()
         self._progress.begin(self._environment, 0 if self._kind == "check" else len(self._suite.cells))
@@ -91,9 +93,11 @@ class Scheduler:
     def _check(self, worker: Worker, target: Target, batches: Sequence[int]) -> None:
         """A nightly checks the two ends of the grid. The cells report a batch size that cannot run."""
         refusals: list[UnsupportedBatchError] = []
+        checked: list[int] = []
         for batch in batches if self._kind == "check" else sorted({batches[0], batches[-1]}):
             try:
                 self._save(check_batch(worker, target, batch, self._progress))
+                checked.append(batch)
             except UnsupportedBatchError as error:
                 refusals.append(error)
                 self._progress.warn(f"{target.spec.name} was not checked at batch {batch}: {error.cause}")
@@ -103,6 +107,7 @@ class Scheduler:
                 self._progress.warn(f"{target.spec.name} was not checked at batch {batch}: {error.cause}")
         if self._kind == "check" and len(refusals) == len(batches):
             raise refusals[0]
+        self._save(compare_answers(worker, target, checked, self.run, self._store, self._progress))
 
     def _plan(self, spec: ModelSpec, batches: Sequence[int]) -> list[Cell]:
         """A model with a fixed batch is measured at that, and the batch sizes asked for are skipped."""

@@ -13,6 +13,9 @@ from bench_lib.devices.protocol import Device
 from bench_lib.drift.golden import Golden, record_golden
 from bench_lib.drift.provocations import PROVOCATIONS, Subject
 from bench_lib.drift.provocations.replay import replay_faults
+from bench_lib.drift.reference import COMPARISONS, Case, baseline
+from bench_lib.drift.reference.localise import localise
+from bench_lib.drift.reference.referee import Answers
 from bench_lib.errors import CaptureError
 from bench_lib.findings import Finding
 from bench_lib.measure.pipeline import INPUTS_PER_LANE
@@ -71,6 +74,7 @@ class Station:
         self.device: Device = CudaDevice() if runtime == "tensorrt" else HostDevice()
         self._model = ExitStack()
         self._setups: dict[int, Setup] = {}
+        self._cases: dict[int, Case] = {}
 
     def environment(self, with_runtime: bool) -> Environment:
         """Specimens and the user's own workloads need only the device, and so run without the runtime."""
@@ -111,6 +115,20 @@ class Station:
     def provoke(self, batch: int, name: str) -> list[Finding]:
         return list(PROVOCATIONS[name](self.setup(batch).subject))
 
+    def compare(self, batch: int, name: str) -> list[Finding]:
+        return list(COMPARISONS[name](self._case(batch)))
+
+    def localise(self, batch: int, finding: Finding) -> Finding:
+        return localise(self._case(batch), finding)
+
+    def first_sitting(self, batch: int) -> baseline.Sitting:
+        return baseline.first_sitting(self._case(batch))
+
+    def resit(
+        self, batch: int, requests: Answers, expected: Answers, precision: str
+    ) -> baseline.Sitting | None:
+        return baseline.resit(self._case(batch), requests, expected, precision)
+
     def measure(self, batch: int, window: Window) -> Round:
         setup = self.setup(batch)
         faults = setup.replay_faults
@@ -136,6 +154,13 @@ class Station:
         with closing(self.device):
             self._unload()
 
+    def _case(self, batch: int) -> Case:
+        if batch not in self._cases:
+            setup = self.setup(batch)
+            self._cases[batch] = Case(self.spec, self.workload, batch, setup.rig, setup.golden)
+        return self._cases[batch]
+
     def _unload(self) -> None:
         self._setups.clear()
+        self._cases.clear()
         self._model.close()

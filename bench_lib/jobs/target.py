@@ -4,6 +4,8 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench_lib.drift.reference.oracle import match_inputs
+from bench_lib.drift.reference.values import check_tolerances
 from bench_lib.drift.specimens import find_specimen
 from bench_lib.errors import InputError
 from bench_lib.findings import Finding
@@ -11,7 +13,9 @@ from bench_lib.jobs.station import WorkloadFactory
 from bench_lib.jobs.worker import InProcessWorker, Worker
 from bench_lib.models.feed import Feed
 from bench_lib.models.files import ModelFile, find_model
-from bench_lib.models.graph import read_signature
+from bench_lib.models.graph import load_graph, read_signature
+from bench_lib.models.precision import in_precision
+from bench_lib.models.weights import refuse_short_weights
 from bench_lib.results import RuntimeName
 from bench_lib.runtimes.model import refuse_on_cpu
 from bench_lib.suite.flags import as_flags
@@ -55,9 +59,10 @@ class Target:
 
 def find_target(spec: ModelSpec, runtime: RuntimeName, suite_path: Path | None) -> Target:
     if spec.source.startswith("specimen:"):
-        if spec.shapes or spec.inputs or spec.plugins:
+        if spec.shapes or spec.inputs or spec.plugins or spec.precision != "fp32" or spec.keep_fp32:
             raise InputError(
-                f"{spec.source} makes its own inputs.", "Leave out --shape, --inputs and --plugin."
+                f"{spec.source} makes its own inputs, and has no model file.",
+                "Leave out --shape, --inputs, --plugin and --precision.",
             )
         return Target(spec, find_specimen(spec.source), suite_path)
     file = find_model(spec.source)
@@ -65,7 +70,24 @@ def find_target(spec: ModelSpec, runtime: RuntimeName, suite_path: Path | None) 
         raise InputError(f"there is no plugin library at {missing[0]}.", "Check the path.")
     if runtime == "onnxruntime":
         refuse_on_cpu(file, spec)
+    inputs = None
     if file.format == "onnx":
+        refuse_short_weights(file.path)
         feed = Feed(read_signature(file.path), spec)
-        feed.make_inputs(feed.batches[0], 1)
+        inputs = list(feed.make_inputs(feed.batches[0], 1)[0])
+        check_tolerances(list(spec.tolerances), [value.name for value in load_graph(file.path).graph.output])
+    in_precision(file, spec)
+    if spec.reference:
+        _vet_reference(find_model(spec.reference), inputs)
     return Target(spec, file, suite_path)
+
+
+def _vet_reference(reference: ModelFile, inputs: list[str] | None) -> None:
+    if reference.format != "onnx":
+        raise InputError(
+            f"the reference {reference.path.name} is a built engine, which ONNX Runtime cannot run.",
+            "Give the engine as MODEL, and an ONNX file as --reference.",
+        )
+    refuse_short_weights(reference.path)
+    if inputs is not None:
+        match_inputs([entry.name for entry in read_signature(reference.path)], inputs, reference.path)

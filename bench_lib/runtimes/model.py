@@ -8,6 +8,7 @@ from bench_lib.errors import InputError
 from bench_lib.models.feed import Feed
 from bench_lib.models.files import ModelFile
 from bench_lib.models.graph import read_signature
+from bench_lib.models.precision import in_precision
 from bench_lib.runtimes import tensorrt
 from bench_lib.runtimes.protocol import Bindings, Context, Engine, Layout, Workload
 from bench_lib.suite.spec import ModelSpec
@@ -19,7 +20,9 @@ class ModelWorkload(Workload):
     feed: Feed
 
     def __init__(self, device: Device, file: ModelFile, spec: ModelSpec) -> None:
-        self.file = file
+        self.source = file
+        self.file = file = in_precision(file, spec)
+        """What the engine is made from."""
         self._detections = spec.detections
         if device.info.kind == "host":
             from bench_lib.runtimes.onnxruntime import OnnxRuntimeEngine

@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -15,7 +15,7 @@ from bench_lib.devices.host import HostStream
 from bench_lib.devices.protocol import Stream
 from bench_lib.errors import EngineError, UnsupportedBatchError
 from bench_lib.runtimes.protocol import Bindings, Context, Engine, Layout
-from bench_lib.tensors import Arrays, DType, Shape, Tensor, pack, size_bytes
+from bench_lib.tensors import Array, Arrays, DType, Shape, Tensor, pack, size_bytes, unpack
 
 _ONLY_FATAL_LOGS = 4  # Every error also comes as an exception.
 
@@ -51,32 +51,27 @@ class OnnxRuntimeEngine(Engine):
     def _open_session(self) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self._threads
-        options.log_severity_level = _ONLY_FATAL_LOGS
-        try:
-            return ort.InferenceSession(self._path, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # Its exceptions share no base class.
-            raise EngineError(
-                f"ONNX Runtime cannot load {self._path.name}: {_reason(error)}",
-                "A model with TensorRT plugin operators needs a GPU and --plugin. Otherwise export it again.",
-            ) from error
+        return _load(self._path, options)
 
     def _describe_outputs(self, request: Arrays) -> list[Tensor]:
-        session = self._sessions[0]
-        binding = session.io_binding()
-        packed = {name: pack(array) for name, array in request.items()}
-        names = [output.name for output in session.get_outputs()]
-        for name, array in request.items():
-            binding.bind_input(name, "cpu", 0, _code(array.dtype), array.shape, packed[name].ctypes.data)
-        for name in names:
-            binding.bind_output(name)
-        try:
-            session.run_with_iobinding(binding)
-        except Exception as error:
-            raise _explain_failed_run(error) from error
         return [
             Tensor(name, _dtype(value.element_type()), tuple(value.shape()))
-            for name, value in zip(names, binding.get_outputs(), strict=True)
+            for name, value in _run(self._sessions[0], request)
         ]
+
+
+class Reference:
+    """Computes a model node by node, as it is written: no graph optimisation, and no device."""
+
+    def __init__(self, model: Path | onnx.ModelProto) -> None:
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False  # An arena would keep the peak for as long as the session.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = _load(model, options)
+
+    def answer(self, request: Arrays) -> dict[str, Array]:
+        return {name: _copy_out(value) for name, value in _run(self._session, request) if value.is_tensor()}
 
 
 class _Context(Context):
@@ -116,6 +111,42 @@ class _Context(Context):
                 raise EngineError(f'output "{tensor.name}" outgrew its size for the same input a moment ago.')
             if size:
                 ctypes.memmove(self._spans[tensor.name].address, values[tensor].data_ptr(), size)
+
+
+def _load(model: Path | onnx.ModelProto, options: Any) -> Any:
+    options.log_severity_level = _ONLY_FATAL_LOGS
+    name, source = (model.name, model) if isinstance(model, Path) else ("a node", model.SerializeToString())
+    try:
+        return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its exceptions share no base class.
+        raise EngineError(
+            f"ONNX Runtime cannot load {name}: {_reason(error)}",
+            "A model with TensorRT plugin operators needs a GPU and --plugin. Otherwise export it again.",
+        ) from error
+
+
+def _run(session: Any, request: Arrays) -> Iterator[tuple[str, Any]]:
+    """Through bound memory, since `session.run` takes and gives only NumPy's own types."""
+    binding = session.io_binding()
+    packed = {name: pack(array) for name, array in request.items()}
+    names = [output.name for output in session.get_outputs()]
+    try:
+        for name, array in request.items():
+            binding.bind_input(name, "cpu", 0, _code(array.dtype), array.shape, packed[name].ctypes.data)
+        for name in names:
+            binding.bind_output(name)
+        session.run_with_iobinding(binding)
+    except Exception as error:
+        raise _explain_failed_run(error) from error
+    yield from zip(names, binding.get_outputs(), strict=True)  # An output may lie in `packed`.
+
+
+def _copy_out(value: Any) -> Array:
+    dtype, shape = _dtype(value.element_type()), tuple(value.shape())
+    data = np.empty(size_bytes(dtype, shape), np.uint8)
+    if data.size:
+        ctypes.memmove(data.ctypes.data, value.data_ptr(), data.size)
+    return unpack(data, dtype, shape)
 
 
 def _covering(seen: tuple[Tensor, ...]) -> Tensor:

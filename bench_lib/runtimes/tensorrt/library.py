@@ -27,6 +27,10 @@ def load_tensorrt() -> ModuleType:
     )
 
 
+def is_installed() -> bool:
+    return any(importlib.util.find_spec(_MODULE_BY_EXTRA[extra]) for extra in _allowed_extras())
+
+
 def is_rtx() -> bool:
     return load_tensorrt().__name__ == _MODULE_BY_EXTRA["rtx"]
 

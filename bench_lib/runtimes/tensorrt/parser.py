@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,29 @@ from bench_lib.runtimes.tensorrt.plugins import load_plugins
 MAX_NODES_NAMED = 5
 
 
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    place: str = ""
+    """The node or the input, in words."""
+    node_index: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}" if self.place else self.reason
+
+
 @contextmanager
 def parsed(path: Path, plugins: Iterable[Path] = ()) -> Iterator[tuple[Any, Any]]:
     """A builder and its network. The parser owns the weights, so they are valid only inside the block."""
+    with attempt(path, plugins) as (builder, network, refusals):
+        if refusals:
+            raise _parse_error(path, refusals)
+        yield builder, network
+
+
+@contextmanager
+def attempt(path: Path, plugins: Iterable[Path]) -> Iterator[tuple[Any, Any, list[Refusal]]]:
+    """As `parsed`, with what the parser refuses as a result."""
     trt = load_tensorrt()
     builder = start(trt.Builder)
     load_plugins(plugins)
@@ -25,25 +46,26 @@ def parsed(path: Path, plugins: Iterable[Path] = ()) -> Iterator[tuple[Any, Any]
     if network is None:
         raise refusal("create a network")
     parser = trt.OnnxParser(network, logger())
+    refusals = []
     if not parser.parse_from_file(str(path)):  # From a file, so that external data is found beside it.
-        raise _parse_error(path, [parser.get_error(index) for index in range(parser.num_errors)])
-    yield builder, network
+        if not parser.num_errors:
+            raise refusal(f"parse {path.name}")
+        take_errors()  # The log repeats them.
+        refusals = [_describe(parser.get_error(index)) for index in range(parser.num_errors)]
+    yield builder, network, list(dict.fromkeys(refusals))
 
 
-def _parse_error(path: Path, errors: list[Any]) -> EngineError:
-    if not errors:
-        return refusal(f"parse {path.name}")
-    take_errors()  # The log repeats them.
-    lines = [_describe(error) for error in errors[:MAX_NODES_NAMED]]
-    if len(errors) > MAX_NODES_NAMED:
-        lines.append(f"and {len(errors) - MAX_NODES_NAMED} more.")
+def _parse_error(path: Path, refusals: list[Refusal]) -> EngineError:
+    lines = list(map(str, refusals[:MAX_NODES_NAMED]))
+    if len(refusals) > MAX_NODES_NAMED:
+        lines.append(f"and {len(refusals) - MAX_NODES_NAMED} more.")
     cure = "Export the model again without what is named above."
     if any("plugin" in line.lower() for line in lines):
         cure = "Give the library that implements it with --plugin LIB, or export the model without it."
     return EngineError("\n  ".join([f"{flavour()} cannot parse {path.name}:", *lines]), cure)
 
 
-def _describe(error: Any) -> str:
+def _describe(error: Any) -> Refusal:
     # A description is often a C++ assertion, of which only the quoted part is meant for people.
     reason = tidy(error.desc())
     if quoted := re.search(r'&& "(.+)"', reason):
@@ -51,8 +73,8 @@ def _describe(error: Any) -> str:
     if reason in ("", "false"):
         reason = "this operator is not supported."
     if error.func() == "importInput":
-        return f'input "{error.file()}": {reason}'  # The parser puts the input's name in place of a file.
+        return Refusal(reason, f'input "{error.file()}"')  # The input's name stands in place of a file.
     if error.node() < 0:
-        return reason
+        return Refusal(reason)
     name = f' "{error.node_name()}"' if error.node_name() else ""
-    return f"node {error.node()}{name} ({error.node_operator()}): {reason}"
+    return Refusal(reason, f"node {error.node()}{name} ({error.node_operator()})", error.node())

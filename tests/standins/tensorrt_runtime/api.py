@@ -32,6 +32,15 @@ from tests.standins.tensorrt_runtime.builder import (
 )
 from tests.standins.tensorrt_runtime.context import IExecutionContext, IOutputAllocator
 from tests.standins.tensorrt_runtime.engine import ICudaEngine, IRuntimeConfig, Runtime
+from tests.standins.tensorrt_runtime.layers import (
+    ILayer,
+    InterpolationMode,
+    IResizeLayer,
+    LayerType,
+    ResizeCoordinateTransformation,
+    ResizeRoundMode,
+    ResizeSelector,
+)
 
 if _basics.IS_RTX:
     from tests.standins.tensorrt_runtime.basics import (

@@ -19,6 +19,7 @@ from tests.standins.tensorrt_runtime.basics import (
     register_logger,
     require,
 )
+from tests.standins.tensorrt_runtime.layers import resize_layers
 from tests.standins.tensorrt_runtime.program import SIZED_BY_DATA, Program
 
 UNSUPPORTED = {"MaxUnpool", *(SIZED_BY_DATA if IS_RTX else ())}
@@ -57,6 +58,11 @@ class ITensor(Native):
 class INetworkDefinition(Native):
     _program = None
     num_inputs = property(lambda self: len(self._program.inputs))
+
+    num_layers = property(lambda self: len(resize_layers(self._program)))
+
+    def get_layer(self, index):
+        return resize_layers(self._program)[index]
 
     def get_input(self, index):
         return ITensor(list(self._program.inputs.values())[index])

@@ -33,6 +33,12 @@ class Knobs:
     """CHW4 or HWC8, by tensor."""
     aliases: dict[str, str] = field(default_factory=dict)
     """By output, the input whose memory it must share."""
+    ignored_attributes: list[str] = field(default_factory=list)
+    """Of Resize: the parser takes the behaviour of opset 10 in their place, as it once did."""
+    tf32: bool = False
+    """Rounds the operands of products, as a real fp32 engine does."""
+    wrong_when_fused: bool = False
+    """Negates the result of a Relu that reads an inner tensor, unless that tensor is an output too."""
     host_outputs: list[str] = field(default_factory=list)
 
     def __post_init__(self):

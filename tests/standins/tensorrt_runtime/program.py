@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from tests.standins.tensorrt_runtime import kernels
 from tests.standins.tensorrt_runtime.basics import DTYPES, DataType, RefusalError
 from tests.standins.tensorrt_runtime.knobs import read_knobs
 
@@ -76,6 +77,7 @@ class Program:
 
     def _open_session(self):
         model = copy.deepcopy(self.model)
+        kernels.as_tensorrt_computes(model, self.knobs)
         _carry_as_float(model.graph, self.inputs, self.outputs)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1

@@ -1,0 +1,136 @@
+"""Compare the engine's answers with the reference's."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bench_lib.drift.reference.case import Case
+from bench_lib.drift.reference.oracle import Oracle
+from bench_lib.drift.reference.referee import Referee, Verdict, doubts, inconclusive, outputs_named
+from bench_lib.drift.reference.tolerance import coarsest, float_precision, own_precision
+from bench_lib.errors import InputError, StreambenchError
+from bench_lib.findings import Finding
+from bench_lib.suite.problems import suggest
+from bench_lib.suite.spec import EVERY_OUTPUT
+
+_COMPARED = "Compared the answers with a reference."
+_GIVE_REFERENCE = (
+    "Give an ONNX model of standard operators with --reference, or with `reference` in the suite."
+)
+
+
+def against_reference(case: Case) -> Iterator[Finding]:
+    check_tolerances(list(case.spec.tolerances), list(case.answers[0]))
+    oracle = case.reference
+    if oracle is None:
+        if case.model:
+            message = "the answers were not compared with a reference, so they may be steadily wrong."
+            yield inconclusive(
+                _COMPARED, message, "A built engine does not hold its ONNX graph.", _GIVE_REFERENCE
+            )
+        return
+    try:
+        expected = oracle.answers(case.requests)
+    except StreambenchError as error:
+        message = f"the answers were not compared with a reference, since {error.cause}"
+        yield inconclusive(_COMPARED, message, "There is no usable reference.", _GIVE_REFERENCE)
+        return
+    referee = reference_referee(case, oracle)
+    verdicts = referee.verdicts(expected, case.answers)
+    wrong = [verdict for verdict in verdicts if verdict.is_wrong]
+    overflowed = [verdict for verdict in wrong if _has_overflowed(verdict)]
+    for group, describe in (
+        (overflowed, _non_finite),
+        ([v for v in wrong if not _has_overflowed(v)], _mismatch),
+    ):
+        if group:
+            number = group[0].request
+            finding = _signed(describe(group[0], case), group, oracle, referee)
+            yield finding.with_arrays(
+                inputs=case.requests[number], expected=expected[number], actual=case.answers[number]
+            )
+    yield from doubts(verdicts, _COMPARED, referee.precision)
+    yield from _not_compared(case, oracle, verdicts)
+
+
+def reference_referee(case: Case, oracle: Oracle) -> Referee:
+    """What quantisation loses against a float reference is no rounding, and is reported."""
+    engine = float_precision(case.flow, case.rig.device.info) if case.flow else case.precision
+    return case.referee(coarsest([engine, own_precision(oracle.flow, None)]), oracle)
+
+
+def check_tolerances(names: Sequence[str], outputs: Sequence[str]) -> None:
+    for name in names:
+        if name not in (EVERY_OUTPUT, *outputs):
+            raise InputError(
+                f'there is a tolerance for "{name}", which is no output.', suggest(name, outputs)
+            )
+
+
+def _has_overflowed(verdict: Verdict) -> bool:
+    return verdict.errors.misshapen is None and bool(verdict.errors.overflowed.any())
+
+
+def _mismatch(verdict: Verdict, case: Case) -> Finding:
+    cause = "The runtime computes a node otherwise than ONNX defines it, or a plugin does."
+    if case.spec.reference:
+        cause = "The rewrite, export or quantisation that made this model from the reference changed what it computes."
+    return Finding(
+        kind="reference-mismatch",
+        severity="error",
+        message=verdict.describe("the reference") + ".",
+        cause=cause,
+        cure="If a loss of this size is acceptable, allow it with --tolerance, or with `tolerances` in the suite.",
+    )
+
+
+def _non_finite(verdict: Verdict, case: Case) -> Finding:
+    errors = verdict.errors
+    return Finding(
+        kind="non-finite",
+        severity="error",
+        message=f'output "{errors.output}" is NaN or infinite in {errors.overflowed.sum():,} of '
+        f"{errors.actual.size:,} elements, where the reference is finite.",
+        cause="A value outgrew its type (fp16 ends at 65,504), or vanished in it and was divided by.",
+        cure="Keep that node, and those that read its result, in fp32"
+        + (": --keep-fp32 NODE, or `keep_fp32` in the suite." if case.spec.precision == "fp16" else "."),
+    )
+
+
+def _signed(finding: Finding, verdicts: Sequence[Verdict], oracle: Oracle, referee: Referee) -> Finding:
+    reference = f"ONNX Runtime {oracle.version} on {oracle.path.name}"
+    names = [verdict.errors.output for verdict in verdicts]
+    others = f" The same goes for {outputs_named(names[1:])}." if names[1:] else ""
+    return finding.replace(
+        message=f"{finding.message}{others} The reference is {reference}.",
+        provocation=f"Compared the answers with {reference}, graph optimisations off, "
+        f"allowing for {referee.precision.name} rounding.",
+        evidence=verdicts[0].evidence()
+        | {"wrong_outputs": names, "precision": referee.precision.name, "reference": reference},
+    )
+
+
+def _not_compared(case: Case, oracle: Oracle, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
+    passed = [verdict.errors for verdict in verdicts if not verdict.is_wrong]
+    compared = {verdict.errors.output for verdict in verdicts}
+    real_inputs = "Give real inputs with --inputs, or with `inputs` in the suite."
+    renaming = "Give the outputs of both models the same names."
+    gaps = {
+        ("The reference has no such output.", renaming): [
+            name for name in case.answers[0] if name not in compared
+        ],
+        ("Only the reference has it.", renaming): [
+            name for name in oracle.flow.outputs if name not in oracle.outputs.values()
+        ],
+        ("It is empty for these inputs.", real_inputs): [
+            errors.output for errors in passed if not errors.size
+        ],
+        ("The reference has NaN there for these inputs.", real_inputs): [
+            errors.output for errors in passed if np.isnan(errors.expected).any()
+        ],
+    }
+    for (cause, cure), names in gaps.items():
+        if names:
+            yield inconclusive(
+                _COMPARED, f"{outputs_named(names)} could not be compared in full.", cause, cure
+            )

@@ -1,0 +1,188 @@
+"""Convert an ONNX model to fp16. Engines are strongly typed, so the graph alone decides their precision.
+
+The converters that come with ONNX Runtime clamp large constants, which hides overflow, and pass values
+through fp16 even between two nodes that are kept in fp32.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from copy import deepcopy
+from fnmatch import fnmatchcase
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+from filelock import FileLock
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from bench_lib.cache import cache_folder
+from bench_lib.errors import InputError
+from bench_lib.models.derived import saved
+from bench_lib.models.files import ModelFile, find_model
+from bench_lib.models.flow import Flow, node_name, operands, subgraphs
+from bench_lib.models.graph import external_data, load_graph
+from bench_lib.suite.problems import suggest
+from bench_lib.suite.spec import ModelSpec
+
+# Raise it with any change here that gives another graph, so that the cache misses.
+CONVERSION_METHOD = 1
+HALF_SUFFIX = "/fp16"
+CAST_PREFIX = "streambench/cast/"
+# Attention masks add a constant like -3.4e38. This does the same in fp16, and leaves room for the score.
+MASKED = -(2.0**15)
+_MASK_CONSTANT_LIMIT = -1e9
+
+
+def in_precision(file: ModelFile, spec: ModelSpec) -> ModelFile:
+    """The file to build the engine from."""
+    if spec.precision == "fp32":
+        if spec.keep_fp32:
+            raise InputError(
+                "--keep-fp32 has no effect without fp16.", "Add --precision fp16, or leave it out."
+            )
+        return file
+    if file.format != "onnx":
+        raise InputError(
+            f"{file.path.name} is a built engine, whose precision cannot change.",
+            "Give the ONNX file that it was built from, or leave the precision at fp32.",
+        )
+    key = repr((CONVERSION_METHOD, file.sha256, file.path.name, sorted(spec.keep_fp32)))
+    folder = cache_folder("fp16") / hashlib.sha256(key.encode()).hexdigest()[:32]
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            _convert_file(file.path, spec.keep_fp32, folder)
+    return find_model(str(folder / file.path.name))
+
+
+def to_fp16(model: ModelProto, keep_fp32: Sequence[str] = ()) -> ModelProto:
+    """Inputs and outputs keep their types and nodes their names. A tensor's fp16 form gains `HALF_SUFFIX`."""
+    flow = Flow(model)
+    for pattern in keep_fp32:
+        if not any(_matches(node, pattern) for node in flow.nodes):
+            known = [*sorted(flow.operators), *map(node_name, flow.nodes)]
+            raise InputError(f'--keep-fp32 "{pattern}" matches no node.', suggest(pattern, known[:1000]))
+    conversion = _Conversion(flow)
+    for node in flow.nodes:
+        conversion.add(node, is_kept=any(_matches(node, pattern) for pattern in keep_fp32))
+    return conversion.finish()
+
+
+def _convert_file(path: Path, keep_fp32: Sequence[str], folder: Path) -> None:
+    model = load_graph(path)
+    is_split = bool(external_data(model))
+    if is_split:
+        with saved(model, path) as copy:
+            onnx.load_external_data_for_model(model, str(copy.parent))
+    with TemporaryDirectory(dir=folder.parent) as scratch:
+        draft = Path(scratch, "draft")
+        draft.mkdir()
+        converted = to_fp16(model, keep_fp32)
+        onnx.save(converted, draft / path.name, "protobuf", save_as_external_data=is_split)
+        draft.rename(folder)
+
+
+def _matches(node: NodeProto, pattern: str) -> bool:
+    return pattern in (node.op_type, node_name(node)) or fnmatchcase(node_name(node), pattern)
+
+
+class _Conversion:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._nodes: list[NodeProto] = []
+        self._weights = dict(flow.weights)
+        self._halves: set[str] = set()
+        self._only_half: set[str] = set()
+
+    def add(self, original: NodeProto, is_kept: bool) -> None:
+        node = deepcopy(original)
+        node.name = node_name(node)
+        inputs, outputs = ([], []) if is_kept else self._places_to_convert(node)
+        for place in inputs:
+            node.input[place] = self._half(node.input[place], node)
+        for name in operands(node):
+            self._restore(name)
+        for place in outputs:
+            self._halves.add(node.output[place])
+            self._only_half.add(node.output[place])
+            node.output[place] += HALF_SUFFIX
+        self._nodes.append(node)
+
+    def finish(self) -> ModelProto:
+        flow = self._flow
+        for name in flow.outputs:
+            self._restore(name)
+        used = {*flow.outputs, *(name for node in self._nodes for name in operands(node))}
+        graph = helper.make_graph(
+            [node for node in self._nodes if node.op_type != "Constant" or node.output[0] in used],
+            flow.model.graph.name,
+            [value for value in flow.model.graph.input if value.name in flow.inputs],
+            flow.model.graph.output,
+            [tensor for name, tensor in self._weights.items() if name in used],
+            value_info=[
+                value for value in flow.model.graph.value_info if value.name in used - self._only_half
+            ],
+            sparse_initializer=flow.model.graph.sparse_initializer,
+        )
+        return ModelProto(
+            ir_version=max(flow.model.ir_version, 4),  # Before 4, every weight must be an input too.
+            opset_import=flow.model.opset_import,
+            metadata_props=flow.model.metadata_props,
+            functions=flow.model.functions,
+            graph=graph,
+        )
+
+    def _places_to_convert(self, node: NodeProto) -> tuple[list[int], list[int]]:
+        """The inputs and outputs that share the type of the node's result. Arithmetic on shapes stays exact."""
+        flow = self._flow
+        is_standard = node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type, flow.opset)
+        if not is_standard or subgraphs(node) or flow.data.isdisjoint(node.input):
+            return [], []
+        schema = onnx.defs.get_schema(node.op_type, flow.opset)
+        has_half = {
+            c.type_param_str for c in schema.type_constraints if "tensor(float16)" in c.allowed_type_strs
+        }
+
+        def parameters(
+            names: Sequence[str], formal: Sequence[onnx.defs.OpSchema.FormalParameter]
+        ) -> dict[int, str]:
+            return {
+                place: parameter
+                for place, name in enumerate(names)
+                if flow.types.get(name) == TensorProto.FLOAT
+                and (parameter := formal[min(place, len(formal) - 1)].type_str) in has_half
+            }
+
+        inputs, outputs = parameters(node.input, schema.inputs), parameters(node.output, schema.outputs)
+        shared = set(inputs.values()) & set(outputs.values())
+        if any(name and name not in flow.types for name in node.input):
+            return [], []
+        return [p for p in inputs if inputs[p] in shared], [p for p in outputs if outputs[p] in shared]
+
+    def _half(self, name: str, reader: NodeProto) -> str:
+        half = name + HALF_SUFFIX
+        if (constant := self._constant(name)) is not None:
+            values = numpy_helper.to_array(constant)
+            is_mask = np.isfinite(values) & (values <= _MASK_CONSTANT_LIMIT)
+            if reader.op_type in ("Mul", "Add", "Where") and is_mask.any():
+                half, values = f"{name}/mask{HALF_SUFFIX}", np.where(is_mask, MASKED, values)
+            with np.errstate(over="ignore"):  # Infinity is what an engine would get, and `check` names it.
+                self._weights[half] = numpy_helper.from_array(values.astype(np.float16), half)
+        elif name not in self._halves:
+            self._halves.add(name)
+            self._cast(name, half, TensorProto.FLOAT16)
+        return half
+
+    def _restore(self, name: str) -> None:
+        if name in self._only_half:
+            self._only_half.remove(name)
+            self._cast(name + HALF_SUFFIX, name, TensorProto.FLOAT)
+
+    def _cast(self, source: str, target: str, to: int) -> None:
+        self._nodes.append(helper.make_node("Cast", [source], [target], CAST_PREFIX + target, to=to))
+
+    def _constant(self, name: str) -> TensorProto | None:
+        node = self._flow.producers.get(name)
+        if node and node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            return node.attribute[0].t
+        return self._flow.weights.get(name)

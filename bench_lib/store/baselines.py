@@ -1,0 +1,118 @@
+"""A model's answers to a few fixed inputs, on one runtime and device. A baseline never changes once saved."""
+
+import hashlib
+import re
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+from pydantic import AwareDatetime
+
+from bench_lib.files import write_json
+from bench_lib.npz import read_npz
+from bench_lib.record import Record
+from bench_lib.results import Environment, ModelInfo
+from bench_lib.store.arrays import save_arrays
+from bench_lib.store.run import Run
+from bench_lib.store.store import Store
+from bench_lib.tensors import Array, Arrays
+
+CANDIDATE = "candidate"
+"""The group of a finding's arrays that holds all the new answers, for `accept`."""
+
+
+class Baseline(Record):
+    id: str
+    saved: AwareDatetime
+    run: str
+    """The run that gave the answers."""
+    environment: Environment
+    model: ModelInfo
+    precision: str
+
+
+class Baselines:
+    """Those of one runtime and device."""
+
+    def __init__(self, store: Store, environment: Environment, warn: Callable[[str], None]) -> None:
+        label = environment.label
+        # The digest keeps apart the labels that differ only in what a file name cannot hold.
+        name = f"{re.sub(r'[^a-z0-9]+', '-', label.lower())[:60]}-{hashlib.sha256(label.encode()).hexdigest()[:8]}"
+        self._folder = store.folder / "baselines" / name
+        self._warn = warn
+
+    def all(self) -> list[Baseline]:
+        """Newest first."""
+        found = []
+        for path in self._folder.glob("[!.]*/baseline.json"):
+            try:
+                found.append(Baseline.model_validate_json(path.read_bytes()).replace(id=path.parent.name))
+            except (OSError, ValueError):
+                self._warn(
+                    f"{path} is damaged, so that baseline is not used.\nRestore its folder, or delete it."
+                )
+        return sorted(found, key=lambda baseline: baseline.saved, reverse=True)
+
+    def of(self, model: str) -> list[Baseline]:
+        return [baseline for baseline in self.all() if baseline.model.name == model]
+
+    def folder(self, baseline: Baseline) -> Path:
+        return self._folder / baseline.id
+
+    def read(self, baseline: Baseline) -> tuple[list[Arrays], list[Arrays]]:
+        """Its requests and its answers."""
+        return read_numbered(self.folder(baseline) / "inputs.npz"), read_numbered(
+            self.folder(baseline) / "answers.npz"
+        )
+
+    def add(
+        self,
+        run: Run,
+        model: str,
+        precision: str,
+        requests: Sequence[Arrays],
+        answers: Sequence[Arrays],
+        *,
+        after: Sequence[Baseline],
+    ) -> None:
+        """Save one, unless another writer has added to `after`, the model's baselines as the caller saw them."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder / ".lock"), TemporaryDirectory(prefix=".", dir=self._folder) as scratch:
+            if self.of(model) != list(after):
+                return
+            now = max([datetime.now(UTC), *(earlier.saved + datetime.resolution for earlier in after)])
+            baseline = Baseline(
+                id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+                saved=now,
+                run=run.header.id,
+                environment=run.header.environment,
+                model=next(info for info in run.header.models if info.name == model),
+                precision=precision,
+            )
+            draft = Path(scratch, "draft")
+            groups = {"inputs": numbered(requests), "answers": numbered(answers)}
+            save_arrays(
+                draft, {f"{group}/{key}": array for group in groups for key, array in groups[group].items()}
+            )
+            write_json(draft / "baseline.json", baseline)
+            draft.rename(self.folder(baseline))
+
+
+def numbered(requests: Sequence[Arrays]) -> Arrays:
+    return {
+        f"{number}/{name}": array
+        for number, request in enumerate(requests)
+        for name, array in request.items()
+    }
+
+
+def read_numbered(path: Path) -> list[Arrays]:
+    requests: dict[str, dict[str, Array]] = defaultdict(dict)
+    for key, array in read_npz(path).items():
+        number, _, name = key.partition("/")
+        requests[number][name] = array
+    return list(requests.values())
