@@ -17,6 +17,8 @@ METHOD = "streambench-1"
 RunKind = Literal["bench", "run", "check"]
 RuntimeName = Literal["tensorrt", "onnxruntime"]
 CellStatus = Literal["ok", "drift", "skipped", "failed"]
+Limit = Literal["compute", "copies", "enqueue", "harness"]
+SpikeCompany = Literal["throttling", "another process", "a busy host"]
 StopReason = Literal["duration", "margin", "time limit", "overloaded"]
 
 # One row a request. `_s` columns are seconds since the run started, on the clock that telemetry shares.
@@ -87,6 +89,7 @@ class ModelInfo(Record):
     """Choices made for the user, such as the size of a dimension that was left open."""
     method: dict[str, str | int | float | bool] = Field(default_factory=dict)
     """Options that change what the figures mean. Other options start another series."""
+    latency_budget_ms: float | None = None
 
 
 class RunHeader(Record):
@@ -148,6 +151,14 @@ class CellResult(Record):
     latency_margin: float | None = None
     """The same for the median latency."""
 
+    overlap: float | None = None
+    """How many lanes compute at once, on average, while any does."""
+    limit: Limit | None = None
+    """What a full lane waits for."""
+    spikes: int = 0
+    """Requests that took several times the median."""
+    spikes_with: SpikeCompany | None = None
+
     memory_bytes: int | None = None
     """At the peak: the GPU's memory in use or, on the CPU, the resident memory of the engine's process."""
     energy_per_sample_j: float | None = None
@@ -161,6 +172,21 @@ class CellResult(Record):
     @property
     def is_settled(self) -> bool:
         return self.stopped is not None or self.status in ("skipped", "failed")
+
+
+class LayerTime(Record):
+    name: str
+    median_ms: float
+    margin: float | None
+    """Half the median's 95% interval, as a share of it."""
+
+
+class LayerProfile(Record):
+    """One lane, alone and synchronised after every request. Layers are in the order that they run."""
+
+    model: str
+    batch: int
+    layers: tuple[LayerTime, ...]
 
 
 def exit_status(cells: Iterable[CellResult], findings: Iterable[Finding]) -> ExitStatus:

@@ -15,6 +15,8 @@ def bench(
     streams: flags.Streams = None,
     runtime: flags.Runtime = None,
     duration: flags.Duration = None,
+    latency_budget: flags.LatencyBudget = None,
+    profile: flags.Profile = False,
     cpu_threads: flags.CpuThreads = None,
     no_transfers: flags.NoTransfers = False,
     no_verify: flags.NoVerify = False,
@@ -44,6 +46,8 @@ def bench(
         batch=batch,
         streams=streams,
         duration=duration,
+        latency_budget=latency_budget,
+        profile=profile or None,
         cpu_threads=cpu_threads,
         **flags.switches(no_transfers=no_transfers, no_verify=no_verify, no_graphs=no_graphs),
     )

@@ -33,7 +33,11 @@ def compare(
         print_json(
             {side: {"run": header.id, "machine": header.environment.label} for side, header in sides.items()}
             | {"differences": [str(change) for change in comparison.differences]}
-            | {"cells": comparison.cells, "noise_assumed": comparison.noise_assumed}
+            | {
+                "cells": comparison.cells,
+                "layers": comparison.layers,
+                "noise_assumed": comparison.noise_assumed,
+            }
         )
     else:
         stdout.print(*comparison_text(comparison), sep="\n")

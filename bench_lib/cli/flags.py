@@ -46,6 +46,11 @@ FromSuite = Annotated[
 NoGraphs = Annotated[
     bool, Option("--no-graphs", help="Enqueue every request, instead of replaying a CUDA graph.")
 ]
+LatencyBudget = Annotated[
+    float | None,
+    Option(metavar="MS", help="Name the fastest cell whose 99th percentile of latency is within this."),
+]
+Profile = Annotated[bool, Option("--profile", help="Also time each layer, in a pass of its own.")]
 
 
 def switches(*, no_transfers: bool, no_verify: bool, no_graphs: bool) -> dict[str, bool]:

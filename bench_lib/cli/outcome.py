@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from bench_lib.advice import advise
 from bench_lib.cli.output import print_json, stdout
 from bench_lib.report.terminal import run_summary
 from bench_lib.store.run import Run
@@ -20,6 +21,7 @@ def print_run(run: Run, page: Path, *, json: bool, **more_json: Any) -> None:
                 "models": run.header.models,
                 "cells": run.cells,
                 "findings": run.findings,
+                "advice": advise(run),
                 **more_json,
             }
         )

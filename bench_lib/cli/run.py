@@ -25,6 +25,8 @@ def run(
     arrivals: Annotated[
         Literal["constant", "poisson"] | None, Option(help="The schedule of `--rate`.")
     ] = None,
+    latency_budget: flags.LatencyBudget = None,
+    profile: flags.Profile = False,
     cpu_threads: flags.CpuThreads = None,
     no_transfers: flags.NoTransfers = False,
     no_verify: flags.NoVerify = False,
@@ -59,6 +61,8 @@ def run(
             duration=duration,
             rate=rate,
             arrivals=arrivals,
+            latency_budget=latency_budget,
+            profile=profile or None,
             cpu_threads=cpu_threads,
             **flags.switches(no_transfers=no_transfers, no_verify=no_verify, no_graphs=no_graphs),
         )

@@ -10,10 +10,12 @@ from scipy.special import ndtri
 
 from bench_lib.errors import InputError
 from bench_lib.history.changes import Change, changes_between, model_changes
+from bench_lib.history.layers import SlowerLayer, slower_layers
 from bench_lib.history.metrics import LATENCY, THROUGHPUT, Metric
 from bench_lib.history.series import THROTTLED_SHARE, machines
 from bench_lib.record import Record
 from bench_lib.results import Cell, CellResult
+from bench_lib.store.layers import read_profiles
 from bench_lib.store.run import Run
 
 Answer = Literal["slower", "faster", "same", "cannot tell"]
@@ -51,6 +53,8 @@ class Comparison:
     cells: list[CellComparison]
     differences: list[Change]
     noise_assumed: bool
+    layers: list[SlowerLayer]
+    """Where both runs were profiled."""
 
 
 def find_run(runs: Sequence[Run], name: str) -> Run:
@@ -98,7 +102,14 @@ def compare_runs(a: Run, b: Run, runs: Sequence[Run], warn: Callable[[str], None
     # Among many ratios, some 95% intervals miss 1 by chance. An answer needs an interval this much wider.
     caution = float(ndtri(1 - 0.025 / len(MARGIN_FIELDS) / len(olds.keys() & news.keys()))) / Z_95
     cells = [_compare_cell(c, (a, olds.get(c)), (b, news.get(c)), noise, caution) for c in olds | news]
-    return Comparison(a, b, cells, differences, noise.assumed)
+    return Comparison(a, b, cells, differences, noise.assumed, _compare_layers(a, b, renamed))
+
+
+def _compare_layers(a: Run, b: Run, renamed: dict[str, str]) -> list[SlowerLayer]:
+    olds = {(renamed.get(old.model, old.model), old.batch): old for old in read_profiles(a)}
+    noise = Z_95 * math.sqrt(2) * ASSUMED_NOISE[b.header.environment.runtime]
+    pairs = [(olds[new.model, new.batch], new) for new in read_profiles(b) if (new.model, new.batch) in olds]
+    return [layer for old, new in pairs for layer in slower_layers(old, new, noise)]
 
 
 class _Noise:

@@ -11,6 +11,7 @@ from bench_lib.jobs.progress import Progress
 from bench_lib.jobs.station import Station
 from bench_lib.jobs.target import Target
 from bench_lib.jobs.worker import Worker
+from bench_lib.measure.caveats import caveats
 from bench_lib.measure.round import Window
 from bench_lib.measure.stopping import round_length_s, stop_reason
 from bench_lib.measure.summary import summarise
@@ -60,19 +61,21 @@ class Measurement:
             measured = self.worker.call(Station.measure, cell.batch, window)
         requests, telemetry = round_frames(window.number, measured.requests, readings)
         result = summarise(
-            earlier,
-            measured,
+            earlier.replace(steady=measured.steady and earlier.steady is not False, graph=measured.graph),
             _joined(self.run.requests(cell), requests),
             _joined(self.run.telemetry(cell), telemetry),
-        )
-        result = result.replace(
-            stopped="overloaded" if measured.overloaded else stop_reason(spec, result, before)
+            measured_s=(earlier.measured_s or 0) + measured.elapsed_s,
+            saturated=spec.rate is None,
         )
         if measured.overloaded:
-            result = result.replace(reason=result.reason or f"overloaded at {spec.rate:g} requests a second")
+            reason = result.reason or f"overloaded at {spec.rate:g} requests a second"
+            result = result.replace(stopped="overloaded", reason=reason)
+        else:
+            result = result.replace(stopped=stop_reason(spec, result, before))
         self.run.save_round(result, measured.requests, readings)
         return [self.target.label(doubt, "check", cell.batch) for doubt in doubts if spec.verify] + [
-            self.target.label(finding, "run", cell.batch, cell.streams) for finding in measured.findings
+            self.target.label(finding, "run", cell.batch, cell.streams)
+            for finding in (*measured.findings, *caveats(result))
         ]
 
 

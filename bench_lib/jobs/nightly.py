@@ -5,10 +5,8 @@ from pathlib import Path
 
 from bench_lib.history.verdict import Verdict, judge_store
 from bench_lib.jobs import asv
-from bench_lib.jobs.measuring import unmeasured
 from bench_lib.jobs.progress import Progress
 from bench_lib.jobs.scheduler import Scheduler
-from bench_lib.measure.round import Round
 from bench_lib.measure.summary import summarise
 from bench_lib.report.pages import write_site
 from bench_lib.results import Cell, CellResult
@@ -52,13 +50,5 @@ def _later_rounds(run: Run, first: CellResult, pooled: CellResult) -> CellResult
     """The second measurement by itself. Pooled with it, a passing slowdown would still show at half its size."""
     tables = run.requests(first.cell), run.telemetry(first.cell)
     requests, telemetry = (table[table["round"] > first.rounds] for table in tables)
-    together = Round(
-        requests.to_records(),
-        elapsed_s=(pooled.measured_s or 0) - (first.measured_s or 0),
-        steady=bool(pooled.steady),
-        graph=bool(pooled.graph),
-        overloaded=False,
-        findings=(),
-    )
-    again = summarise(unmeasured(first.cell), together, requests, telemetry)
-    return again.replace(rounds=pooled.rounds - first.rounds)
+    measured_s = (pooled.measured_s or 0) - (first.measured_s or 0)
+    return summarise(pooled, requests, telemetry, measured_s=measured_s, saturated=pooled.limit is not None)

@@ -10,6 +10,7 @@ from bench_lib.errors import StreambenchError, UnsupportedBatchError
 from bench_lib.findings import Finding
 from bench_lib.jobs.checking import CHECK_ENVIRONMENT, check_batch
 from bench_lib.jobs.comparing import compare_answers
+from bench_lib.jobs.explaining import look_for_serialising, profile_layers, streams_fell_short
 from bench_lib.jobs.machine import choose_runtime, current_commit, describe_machine
 from bench_lib.jobs.measuring import Measurement, given_up, is_usage_error, unmeasured
 from bench_lib.jobs.progress import Progress
@@ -78,6 +79,11 @@ class Scheduler:
             if self._kind != "check":
                 with closing(target.worker(self._runtime)) as worker:
                     self._measure(worker, target, self._plan(target.spec, self._load(worker, target)))
+                    if target.spec.profile:
+                        profile_layers(worker, target, self.run, self._progress)
+            if self._kind == "run" and target.spec.verify and streams_fell_short(self.run, target):
+                with closing(target.worker(self._runtime, CHECK_ENVIRONMENT)) as worker:
+                    self._save(look_for_serialising(worker, target, self._progress))
         except StreambenchError as error:
             if self._kind == "check" or (self._kind == "run" and is_usage_error(error)):
                 self._discard_if_empty()
@@ -87,7 +93,7 @@ class Scheduler:
     def _load(self, worker: Worker, target: Target) -> tuple[int, ...]:
         self._progress.doing(f"{target.spec.name}: loading")
         loaded = worker.load(target.spec, target.origin)
-        self.run.save_model(loaded.info)
+        self.run.save_model(loaded.info.replace(latency_budget_ms=target.spec.latency_budget_ms))
         return loaded.batches
 
     def _check(self, worker: Worker, target: Target, batches: Sequence[int]) -> None:

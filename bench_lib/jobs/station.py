@@ -18,11 +18,12 @@ from bench_lib.drift.reference.localise import localise
 from bench_lib.drift.reference.referee import Answers
 from bench_lib.errors import CaptureError
 from bench_lib.findings import Finding
+from bench_lib.measure.layers import time_layers
 from bench_lib.measure.pipeline import INPUTS_PER_LANE
 from bench_lib.measure.round import Round, Window, measure_round
 from bench_lib.measure.verifier import GoldenBytes
 from bench_lib.models.files import ModelFile
-from bench_lib.results import Environment, ModelInfo, RuntimeName
+from bench_lib.results import Environment, LayerTime, ModelInfo, RuntimeName
 from bench_lib.runtimes.lane import Rig, open_rig
 from bench_lib.runtimes.model import ModelWorkload
 from bench_lib.runtimes.protocol import Workload
@@ -140,6 +141,9 @@ class Station:
             for fault in faults or ()
         ]
         return replace(measured, findings=[*avoided, *measured.findings])
+
+    def time_layers(self, batch: int) -> tuple[LayerTime, ...]:
+        return time_layers(self.setup(batch).rig)
 
     def setup(self, batch: int) -> Setup:
         if batch not in self._setups:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bench_lib.measure.diagnosis import answered_s, find_spikes, limit, overlap, spike_company
 from bench_lib.measure.intervals import margin
-from bench_lib.measure.round import Round
 from bench_lib.results import CellResult
 from bench_lib.tensors import Array
 
@@ -15,24 +15,22 @@ MIN_REQUESTS = {50: 1, 90: 50, 99: 500}
 
 
 def summarise(
-    earlier: CellResult, latest: Round, requests: pd.DataFrame, telemetry: pd.DataFrame
+    cell: CellResult, requests: pd.DataFrame, telemetry: pd.DataFrame, *, measured_s: float, saturated: bool
 ) -> CellResult:
-    """The frames hold every round so far, the latest included."""
-    measured_s = (earlier.measured_s or 0) + latest.elapsed_s
+    """The cell with the figures of these rounds. `saturated` lanes were kept full, not fed on a schedule."""
     wrong = int(requests["wrong"].sum())
+    samples = len(requests) * cell.batch
     windows = _windows(requests)
-    return earlier.replace(
+    return cell.replace(
         status="drift" if wrong else "ok",
         reason=f"{wrong:,} of {requests['checked'].sum():,} checked answers were wrong" if wrong else None,
         requests=len(requests),
         checked=int(requests["checked"].sum()),
         wrong=wrong,
-        rounds=earlier.rounds + 1,
+        rounds=requests["round"].nunique(),
         measured_s=measured_s,
-        steady=latest.steady and earlier.steady is not False,
-        graph=latest.graph,
         queries_per_s=len(requests) / measured_s,
-        samples_per_s=len(requests) * earlier.batch / measured_s,
+        samples_per_s=samples / measured_s,
         throughput_margin=margin(_gaps_between_answers_s(requests), np.mean),
         latency_margin=margin(requests["latency_ms"].to_numpy(), np.median),
         **_percentiles(requests, "latency", 50, 90, 99),
@@ -42,12 +40,12 @@ def summarise(
         **_percentiles(requests, "compute", 50),
         **_percentiles(requests, "download", 50),
         **_conditions(telemetry, windows),
-        energy_per_sample_j=_energy_j(telemetry, windows, len(requests) * earlier.batch),
+        energy_per_sample_j=_energy_j(telemetry, windows, samples),
+        overlap=overlap(requests),
+        limit=limit(requests, 1e3 * cell.streams * measured_s / len(requests)) if saturated else None,
+        spikes=len(find_spikes(requests)),
+        spikes_with=spike_company(requests, telemetry),
     )
-
-
-def answered_s(requests: pd.DataFrame) -> "pd.Series[float]":
-    return requests["submitted_s"] + requests["end_to_end_ms"].astype(float) / 1e3
 
 
 def _percentiles(requests: pd.DataFrame, stage: str, *ranks: int) -> dict[str, float | None]:

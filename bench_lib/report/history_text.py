@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby, islice
 
 from rich.console import RenderableType
 from rich.table import Column, Table
@@ -16,6 +17,7 @@ from bench_lib.report.notices import history_note, notices
 from bench_lib.report.wording import count, percent, printable, worse_or_better
 
 SHOWN_LINES = 6
+SHOWN_LAYERS = 5
 STYLES = {
     **dict.fromkeys(("bad", "failing", "slower", "regression"), "bold red"),
     **dict.fromkeys(("warn", "unproven"), "bold yellow"),
@@ -94,6 +96,11 @@ def comparison_text(comparison: Comparison) -> Iterator[RenderableType]:
         table.add_row(Text(printable(cell.model)), str(cell.batch), str(cell.streams), *ratios, answer)
     yield table
     yield ""
+    for (model, batch), layers in groupby(comparison.layers, lambda layer: (layer.model, layer.batch)):
+        yield Text(printable(f"Layers of {model} that got slower at batch {batch}:"))
+        for layer in islice(layers, SHOWN_LAYERS):
+            before = "new" if layer.a_ms is None else f"was {layer.a_ms:.3f} ms"
+            yield _indented(f"+{layer.added_ms:.3f} ms ({before})  {layer.layer}")
     for note, cells in Counter(cell.note for cell in comparison.cells if cell.note).items():
         yield Text(printable(f"Cannot tell for {count(cells, 'cell')}: {note}"))
     if comparison.noise_assumed:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from bench_lib.advice import Advice, Grid, advise_on, pareto_front
 from bench_lib.results import Cell, CellResult, ModelInfo
 from bench_lib.store.run import Run
 
@@ -36,6 +37,14 @@ class ModelView:
         right = [cell for cell in self.measured if cell.status == "ok"]
         return max(right, key=lambda cell: cell.samples_per_s or 0, default=None)
 
+    @property
+    def advice(self) -> list[Advice]:
+        return advise_on(Grid.of(self.run, self.info)) if self.info else []
+
+    @property
+    def front(self) -> list[CellResult]:
+        return pareto_front(Grid.of(self.run, self.info).cells) if self.info else []
+
     def at(self, batch: int, streams: int) -> CellResult | None:
         return next((cell for cell in self.cells if (cell.batch, cell.streams) == (batch, streams)), None)
 
@@ -53,7 +62,8 @@ class ModelView:
         try:
             return table(cell)
         except (OSError, ValueError):
-            self.damage.append(f"The saved {table.__name__} of {cell} cannot be read.")
+            if (remark := f"The saved {table.__name__} of {cell} cannot be read.") not in self.damage:
+                self.damage.append(remark)
             return table(Cell(cell.model, 0, 0))  # No such cell: the columns, and no rows.
 
 

@@ -15,6 +15,7 @@ from bench_lib.report.headline import night_headline, run_headline
 from bench_lib.report.notices import history_note, notices
 from bench_lib.report.rendering import PACKAGE, asset, render, write_text
 from bench_lib.report.run_view import RunView
+from bench_lib.report.timeline import write_trace
 from bench_lib.store.run import Run
 from bench_lib.store.store import Store
 
@@ -68,9 +69,11 @@ def write_site(
 
 
 def _write_run_page(run: Run, site: str | None) -> Path:
+    view = RunView(run)
+    write_trace(view.models, run.folder)
     page = render(
         "run.html",
-        view=RunView(run),
+        view=view,
         headline=run_headline(run),
         remark="The dashboard judges its speed against other nights." if site else None,
         site=site,

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from bench_lib.findings import Finding
 from bench_lib.report.model_view import ModelView, model_views
+from bench_lib.report.timeline import TRACE_FILE
 from bench_lib.store.run import Run
 
 
@@ -22,6 +23,10 @@ class RunView:
     @property
     def on_cpu(self) -> bool:
         return self.run.header.environment.runtime == "onnxruntime"
+
+    @property
+    def trace_link(self) -> str | None:
+        return f"./{quote(self.prefix)}{TRACE_FILE}" if (self.run.folder / TRACE_FILE).exists() else None
 
     def saved_files(self, finding: Finding) -> dict[str, str]:
         """Links to the finding's arrays, by file name."""

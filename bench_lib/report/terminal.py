@@ -7,11 +7,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from bench_lib.advice import advise
 from bench_lib.findings import Finding
 from bench_lib.results import Cell, CellResult
+from bench_lib.store.layers import read_profiles
 from bench_lib.store.run import Run
 
 _STATUS_STYLES = {"ok": "green", "drift": "bold red", "failed": "bold red", "skipped": "yellow"}
+_SHOWN_LAYERS = 5
 _COLUMNS = ("batch", "streams", "samples/s", "±", "queries/s", "p50 ms", "p99 ms", "checked")
 
 
@@ -20,10 +23,15 @@ def run_summary(run: Run) -> RenderableType:
     if run.header.environment.runtime == "onnxruntime":
         parts.append(Text("These are CPU results. They say nothing about TensorRT or a GPU.", "yellow"))
     if run.cells:
-        parts += ["", _table(run), *_remarks(run)]
+        parts += ["", _table(run)]
+    if remarks := list(_remarks(run)):
+        parts += ["", *remarks]
     parts += [
         Text(f"note: {model.name}: {note}", "dim") for model in run.header.models for note in model.notes
     ]
+    if advice := advise(run):
+        parts += ["", *(Text.assemble((f"{piece.model}: ", "bold"), piece.message) for piece in advice)]
+    parts += _slowest_layers(run)
     for finding in sorted(run.findings, key=lambda finding: not finding.fails):
         parts += ["", *_finding(finding, run)]
     return Group(*parts)
@@ -68,7 +76,6 @@ def _remarks(run: Run) -> Iterator[Text]:
     for result in run.cells:
         for remark in _remarks_on(result):
             cells_by_remark.setdefault((result.model, remark), []).append(result)
-    yield Text()
     for (model, remark), results in cells_by_remark.items():
         is_whole = len(results) == sum(result.model == model for result in run.cells)
         which = (
@@ -93,6 +100,14 @@ def _remarks_on(result: CellResult) -> Iterator[str]:
         yield "another process used the GPU."
     if result.steady is False:
         yield "it was still getting faster when the warm-up reached its limit."
+
+
+def _slowest_layers(run: Run) -> Iterator[Text]:
+    for profile in read_profiles(run):
+        total_ms = sum(layer.median_ms for layer in profile.layers)
+        yield Text(f"\n{profile.model}, batch {profile.batch}: the slowest of {len(profile.layers)} layers")
+        for layer in sorted(profile.layers, key=lambda layer: -layer.median_ms)[:_SHOWN_LAYERS]:
+            yield Text(f"  {layer.median_ms:8.3f} ms {layer.median_ms / (total_ms or 1):4.0%}  {layer.name}")
 
 
 def _finding(finding: Finding, run: Run) -> Iterator[RenderableType]:

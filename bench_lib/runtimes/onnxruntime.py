@@ -1,10 +1,12 @@
 """ONNX Runtime on the host device, bound to the device's buffers as TensorRT is to a GPU's."""
 
 import ctypes
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +19,7 @@ from bench_lib.errors import EngineError, UnsupportedBatchError
 from bench_lib.runtimes.protocol import Bindings, Context, Engine, Layout
 from bench_lib.tensors import Array, Arrays, DType, Shape, Tensor, pack, size_bytes, unpack
 
+_LAYER_EVENT = "_kernel_time"
 _ONLY_FATAL_LOGS = 4  # Every error also comes as an exception.
 
 
@@ -43,13 +46,15 @@ class OnnxRuntimeEngine(Engine):
         owner = bindings.lane if self._threads > 1 else 0
         if owner not in self._sessions:
             self._sessions[owner] = self._open_session()
-        return _Context(self._sessions[owner], layout, bindings)
+        return _Context(self._sessions[owner], layout, bindings, self._open_session)
 
     def close(self) -> None:
         self._sessions.clear()
 
-    def _open_session(self) -> Any:
+    def _open_session(self, profile_folder: Path | None = None) -> Any:
         options = ort.SessionOptions()
+        if profile_folder:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile_folder / "profile")
         options.intra_op_num_threads = self._threads
         return _load(self._path, options)
 
@@ -75,7 +80,11 @@ class Reference:
 
 
 class _Context(Context):
-    def __init__(self, session: Any, layout: Layout, bindings: Bindings) -> None:
+    def __init__(
+        self, session: Any, layout: Layout, bindings: Bindings, open_session: Callable[[Path], Any]
+    ) -> None:
+        self._open_session = open_session
+        self._twin_on = partial(_Context, layout=layout, bindings=bindings, open_session=open_session)
         self._binding = session.io_binding()
         self._spans = bindings.tensors
         self._outputs = layout.outputs
@@ -95,6 +104,20 @@ class _Context(Context):
 
     def output_shapes(self) -> Mapping[str, Shape]:
         return self._shapes
+
+    def time_layers(self, stream: Stream, requests: int) -> Mapping[str, list[float]]:
+        with TemporaryDirectory() as folder:
+            session = self._open_session(Path(folder))  # Only a new session can profile.
+            twin = self._twin_on(session)
+            for _ in range(requests):
+                twin.enqueue(stream)
+            stream.synchronize()
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        times_ms: dict[str, list[float]] = {}
+        for event in events:
+            if event["name"].endswith(_LAYER_EVENT):
+                times_ms.setdefault(event["name"].removesuffix(_LAYER_EVENT), []).append(event["dur"] / 1e3)
+        return times_ms
 
     def _memory(self, tensor: Tensor) -> tuple[int, Shape, int]:
         return _code(tensor.dtype), tensor.shape, self._spans[tensor.name].address

@@ -45,6 +45,10 @@ class Context(ABC):
         """The shapes that depend on the data, for the last request. Called once that has finished."""
         return {}
 
+    def time_layers(self, stream: Stream, requests: int) -> Mapping[str, list[float]]:
+        """Run that many requests on the bound input, and give each layer's times in ms."""
+        return {}
+
     def close(self) -> None:  # noqa: B027 - most contexts own nothing.
         """Called when none of its work is left on the device."""
 

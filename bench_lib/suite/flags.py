@@ -11,7 +11,13 @@ from bench_lib.errors import InputError
 from bench_lib.suite.problems import first_problem, suggest
 from bench_lib.suite.spec import EVERY_OUTPUT, ModelSpec, RuntimeChoice, Suite, format_shape, refuse_huge_grid
 
-_FLAG_BY_KEY = {"shapes": "shape", "duration_s": "duration", "plugins": "plugin", "tolerances": "tolerance"}
+_FLAG_BY_KEY = {
+    "shapes": "shape",
+    "duration_s": "duration",
+    "latency_budget_ms": "latency-budget",
+    "plugins": "plugin",
+    "tolerances": "tolerance",
+}
 _PLAIN_FLAGS = {"inputs", "cpu_threads", "precision"}
 _VERB_FLAGS = {"run": {"duration_s", "rate", "arrivals", "graphs", "transfers"}, "check": {"reference"}}
 # NAME:SHAPE, as trtexec has it. A name may hold colons, and commas part one input from the next.
@@ -24,6 +30,7 @@ def spec_from_flags(
     shape: Sequence[str] | Mapping[str, Any] | None = None,
     plugin: Sequence[Path | str] | None = None,
     duration: float | None = None,
+    latency_budget: float | None = None,
     tolerance: Sequence[str] | None = None,
     **options: Any,
 ) -> ModelSpec:
@@ -32,7 +39,13 @@ def spec_from_flags(
     `model` is a source, or a model of a suite for the flags to amend.
     """
     shapes = shape if shape is None or isinstance(shape, Mapping) else _parse_shapes(shape)
-    flags = {"shapes": shapes, "plugins": plugin, "duration_s": duration, **options}
+    flags = {
+        "shapes": shapes,
+        "plugins": plugin,
+        "duration_s": duration,
+        "latency_budget_ms": latency_budget,
+        **options,
+    }
     if tolerance is not None:
         flags["tolerances"] = _parse_tolerances(tolerance)
     if isinstance(model, ModelSpec):

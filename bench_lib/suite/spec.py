@@ -124,6 +124,8 @@ class Options(Section):
     """Requests a second, over all lanes. Without one, each lane is kept full."""
     arrivals: Literal["constant", "poisson"] = "constant"
     graphs: bool = True
+    latency_budget_ms: Annotated[float, Field(gt=0)] | None = None
+    profile: bool = False
     cpu_threads: Annotated[Size, Field(le=1024)] = 1
     transfers: bool = True
     verify: bool = True

@@ -3,7 +3,6 @@ import pytest
 from scipy.signal import lfilter
 
 from bench_lib.measure.intervals import margin
-from bench_lib.measure.round import Round
 from bench_lib.measure.stopping import round_length_s, stop_reason
 from bench_lib.measure.summary import summarise
 from bench_lib.results import REQUEST_ROW, CellResult, TelemetrySample
@@ -19,9 +18,7 @@ def summary(count, readings=(), wrong=0):
     requests["submitted_s"] = requests["compute_start_s"] = 1 + np.arange(count) / 100
     requests["latency_ms"], requests["end_to_end_ms"], requests["checked"] = np.arange(1, count + 1), 10, True
     requests["compute_ms"], requests["wrong"][:wrong] = 9, True
-    return summarise(
-        EMPTY, Round(requests, count / 100, True, True, False, []), *round_frames(1, requests, readings)
-    )
+    return summarise(EMPTY, *round_frames(1, requests, readings), measured_s=count / 100, saturated=True)
 
 
 def test_rates_and_percentiles():

@@ -28,11 +28,11 @@ def test_the_verdict_comes_first_and_names_a_cpu_as_a_cpu(tmp_path):
     assert "These figures come from a CPU" in text
 
 
-def test_each_model_gets_a_heat_map_and_three_charts_that_plotly_accepts(tmp_path):
+def test_each_model_gets_a_heat_map_and_charts_that_plotly_accepts(tmp_path):
     run = Nights(tmp_path).add(raw=True, fields={Cell("detector", 8, 2): {"throttled_share": 0.5}})
     page = write_run_page(run)
     titles = [title for title, _ in figures(page)]
-    assert titles == ["Latency against throughput", "Latency distributions", "Telemetry"] * 2
+    assert titles == ["Latency against throughput", "Latency distributions", "Timeline", "Telemetry"] * 2
     assert visible_text(page).count("Throughput by batch and streams") == 2
     assert "from a CPU" not in visible_text(page)
     for _, figure in figures(page):

@@ -5,12 +5,16 @@ from collections.abc import Callable
 from bench_lib.report.charts.chart import Chart
 from bench_lib.report.charts.curve import latency_against_throughput
 from bench_lib.report.charts.distributions import latency_distributions
+from bench_lib.report.charts.lanes import lane_timeline
+from bench_lib.report.charts.layers import time_by_layer
 from bench_lib.report.charts.telemetry import telemetry_over_time
 from bench_lib.report.model_view import ModelView
 
 MODEL_CHARTS: tuple[Callable[[ModelView], Chart | None], ...] = (
     latency_against_throughput,
     latency_distributions,
+    lane_timeline,
+    time_by_layer,
     telemetry_over_time,
 )
 

@@ -17,14 +17,27 @@ def latency_against_throughput(model: ModelView) -> Chart | None:
     ]
     return Chart(
         "Latency against throughput",
-        "Points are batch sizes. Lower right is better.",
-        lines,
+        "Points are batch sizes. Lower right is better, and rings mark the Pareto front.",
+        [*lines, _rings(model.front)],
         {
             "xaxis": {"title": {"text": "samples/s"}, "rangemode": "tozero"},
             "yaxis": log_axis("median latency (ms)", [ms for line in lines for ms in line["y"]]),
             "showlegend": True,
         },
     )
+
+
+def _rings(front: list[CellResult]) -> Spec:
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "x": [cell.samples_per_s for cell in front],
+        "y": [cell.latency_p50_ms for cell in front],
+        "marker": {"symbol": "circle-open", "size": 17, "color": "var(--muted)"},
+        "cliponaxis": False,
+        "showlegend": False,
+        "hoverinfo": "skip",
+    }
 
 
 def _line(cells: list[CellResult], place: int) -> Spec:

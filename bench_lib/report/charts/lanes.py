@@ -32,7 +32,10 @@ def lane_timeline(model: ModelView) -> Chart | None:
         {
             "barmode": "overlay",
             "xaxis": {"title": {"text": "ms"}},
-            "yaxis": {"categoryorder": "array", "categoryarray": [f"lane {n}" for n in range(result.streams)][::-1]},
+            "yaxis": {
+                "categoryorder": "array",
+                "categoryarray": [f"lane {n}" for n in range(result.streams)][::-1],
+            },
         },
         height_px=70 + ROW_PX * result.streams,
         wide=True,

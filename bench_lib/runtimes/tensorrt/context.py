@@ -72,6 +72,19 @@ class TensorRTContext(Context):
     def output_shapes(self) -> Mapping[str, Shape]:
         return dict(self._shapes)
 
+    def time_layers(self, stream: Stream, requests: int) -> Mapping[str, list[float]]:
+        """The profiler stays attached, and with one every enqueue waits for the device and reports to it."""
+        times_ms: dict[str, list[float]] = {}
+
+        class Profiler(load_tensorrt().IProfiler):  # type: ignore[misc]
+            def report_layer_time(self, layer_name: str, ms: float) -> None:
+                times_ms.setdefault(layer_name, []).append(ms)
+
+        self.native.profiler = Profiler()
+        for _ in range(requests):
+            self.enqueue(stream)
+        return times_ms
+
     def close(self) -> None:
         self.native = None  # Destroys it, before the memory and the streams that it points to.
         self._cleanup.close()

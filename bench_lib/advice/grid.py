@@ -1,0 +1,58 @@
+"""The cells of one model that advice may rest on."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import JsonValue
+
+from bench_lib.record import Record
+from bench_lib.results import CellResult, ModelInfo
+from bench_lib.store.run import Run
+
+Topic = Literal["best", "pareto", "energy", "streams", "spikes"]
+
+
+class Advice(Record):
+    model: str
+    topic: Topic
+    message: str
+    evidence: dict[str, JsonValue]
+
+
+@dataclass(frozen=True)
+class Grid:
+    model: ModelInfo
+    cells: list[CellResult]
+    """Measured, right, and not overloaded. Nobody should be told to deploy any other."""
+    serialises: bool
+
+    @classmethod
+    def of(cls, run: Run, model: ModelInfo) -> Self:
+        own = sorted(
+            (result for result in run.cells if result.model == model.name), key=lambda result: result.cell
+        )
+        usable = [
+            r
+            for r in own
+            if r.status == "ok" and r.stopped != "overloaded" and r.samples_per_s and r.latency_p50_ms
+        ]
+        return cls(
+            model,
+            usable,
+            any((found.model, found.kind) == (model.name, "serialises") for found in run.findings),
+        )
+
+    def say(self, topic: Topic, message: str, **evidence: JsonValue) -> Advice:
+        return Advice(model=self.model.name, topic=topic, message=message, evidence=evidence)
+
+
+def setting(result: CellResult) -> str:
+    return f"batch {result.batch} on {result.streams} stream{'s' * (result.streams != 1)}"
+
+
+def speed(result: CellResult) -> float:
+    return result.samples_per_s or 0
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

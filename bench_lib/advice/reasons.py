@@ -1,0 +1,94 @@
+"""Why more streams did or did not help, and what latency spikes come with."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from bench_lib.advice.grid import Advice, Grid, figure, setting, speed
+from bench_lib.results import CellResult
+
+# A smaller gain is not worth another context's memory.
+WORTHWHILE_GAIN = 1.1
+# With more noise than this, even a large gain could hide.
+CONCLUSIVE_NOISE = 0.25
+
+_EXPLANATIONS = {
+    "helped": "More streams help, since the lanes run side by side",
+    "unclear": "Whether more streams help is within the noise; measure for longer",
+    "serialises": "More streams do not help, since the engine makes lanes wait for each other; see its finding",
+    "enqueue": "More streams do not help, since enqueue takes as long as the inference; use a graph or a larger batch",
+    "copies": "More streams do not help, since a copy takes as long as the inference; move less data, such as uint8",
+    "compute": "More streams do not help, since the device is already full and each inference just takes longer",
+    "harness": "More streams do not help here, since streambench itself is the limit; use a larger batch",
+}
+_SPIKE_CURES = {
+    "throttling": "Check the GPU's cooling and its power limit.",
+    "another process": "Give the engine a GPU of its own.",
+    "a busy host": "Free up CPU cores, or pin the process to some.",
+}
+
+
+@dataclass(frozen=True)
+class _Step:
+    """From a batch size's fewest streams to the fastest of its other stream counts."""
+
+    few: CellResult
+    many: CellResult
+
+    @property
+    def gain(self) -> float:
+        return speed(self.many) / speed(self.few)
+
+    def reason(self, serialises: bool) -> str | None:
+        noise = math.hypot(self.few.throughput_margin or 0, self.many.throughput_margin or 0)
+        if self.gain > max(WORTHWHILE_GAIN, 1 + noise):
+            return "helped"
+        if serialises:
+            return "serialises"
+        return self.many.limit if self.gain < WORTHWHILE_GAIN and noise < CONCLUSIVE_NOISE else "unclear"
+
+
+def explain_streams(grid: Grid) -> Iterator[Advice]:
+    steps_by_reason: dict[str, list[_Step]] = defaultdict(list)
+    saturated = [result for result in grid.cells if result.limit]  # Under --rate, throughput is given.
+    for _, results in groupby(saturated, lambda result: result.batch):
+        few, *others = results
+        if others and (reason := (step := _Step(few, max(others, key=speed))).reason(grid.serialises)):
+            steps_by_reason[reason].append(step)
+    for reason, steps in steps_by_reason.items():
+        batches = ", ".join(str(step.few.batch) for step in steps)
+        gains, overlaps = _span(step.gain for step in steps), _span(step.many.overlap or 1 for step in steps)
+        yield grid.say(
+            "streams",
+            f"{_EXPLANATIONS[reason]}. At batch {batches}: {gains} times the throughput, "
+            f"with {overlaps} lanes computing at once.",
+            reason=reason,
+            steps=[
+                {
+                    "batch": s.few.batch,
+                    "streams": [s.few.streams, s.many.streams],
+                    "gain": s.gain,
+                    "overlap": s.many.overlap,
+                }
+                for s in steps
+            ],
+        )
+
+
+def explain_spikes(grid: Grid) -> Iterator[Advice]:
+    for company, cure in _SPIKE_CURES.items():
+        if spiky := [result for result in grid.cells if result.spikes_with == company]:
+            worst = max(spiky, key=lambda result: result.spikes)
+            yield grid.say(
+                "spikes",
+                f"Latency spikes coincide with {company}: {figure(worst.spikes)} of them at {setting(worst)}. {cure}",
+                company=company,
+                cells=[[result.batch, result.streams] for result in spiky],
+            )
+
+
+def _span(values: Iterable[float]) -> str:
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(f"{value:.2f}" for value in (ordered[0], ordered[-1])))

@@ -1,0 +1,77 @@
+"""What a cell's raw records say about why it is as fast as it is."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtrc
+
+from bench_lib.results import Limit, SpikeCompany
+
+# trtexec's threshold: beyond it the device is waiting for the launches.
+ENQUEUE_BOUND = 0.8
+# A lane with work for less of its time than this is waiting for us.
+BUSY_LANE = 0.7
+
+SPIKE_FACTOR = 2.5
+BUSY_HOST_PERCENT = 95
+COINCIDENCE_SHARE = 0.5
+COINCIDENCE_CHANCE = 0.001
+
+
+def overlap(requests: pd.DataFrame) -> float | None:
+    """How many lanes compute at once, on average, while any does."""
+    ordered = requests.sort_values("compute_start_s")
+    start_s = ordered["compute_start_s"].to_numpy()
+    length_s = ordered["compute_ms"].to_numpy(np.float64) / 1e3
+    covered_until_s = np.maximum.accumulate(start_s + length_s)
+    idle_s = np.maximum(start_s[1:] - covered_until_s[:-1], 0).sum()
+    busy_s = covered_until_s[-1] - start_s[0] - idle_s
+    return float(length_s.sum() / busy_s) if busy_s > 0 else None
+
+
+def limit(requests: pd.DataFrame, period_ms: float) -> Limit:
+    """The stage that a full lane waits for. It finishes a request every `period_ms`."""
+    enqueue, upload, compute, download = (
+        requests[f"{stage}_ms"].mean() for stage in ("enqueue", "upload", "compute", "download")
+    )
+    if enqueue > ENQUEUE_BOUND * compute and enqueue > period_ms / 2:
+        return "enqueue"
+    if upload + compute + download < BUSY_LANE * period_ms:
+        return "harness"
+    return "copies" if max(upload, download) >= compute else "compute"
+
+
+def find_spikes(requests: pd.DataFrame) -> pd.DataFrame:
+    latency_ms: pd.Series[float] = requests["latency_ms"]
+    return requests.loc[latency_ms > SPIKE_FACTOR * latency_ms.median()]
+
+
+def spike_company(requests: pd.DataFrame, telemetry: pd.DataFrame) -> SpikeCompany | None:
+    """What was going on during most spikes, and far more often than during other requests."""
+    spikes = find_spikes(requests)
+    if spikes.empty or telemetry.empty:
+        return None
+    readings = telemetry.sort_values("time_s")
+    # Counted by reading and not by request, since one stall makes a spike on every lane.
+    measured, spiked = (_readings_after(rows, readings) for rows in (requests, spikes))
+    conditions: dict[SpikeCompany, pd.Series] = {
+        "throttling": readings["throttle_reasons"].fillna("") != "",
+        "another process": readings["other_processes"] > 0,
+        "a busy host": readings["host_cpu_percent"] >= BUSY_HOST_PERCENT,
+    }
+    for company, holds in conditions.items():
+        held = holds.to_numpy(bool)
+        hits = int(held[spiked].sum())
+        by_chance = bdtrc(hits - 1, len(spiked), held[measured].mean()) if hits else 1
+        if hits > COINCIDENCE_SHARE * len(spiked) and by_chance < COINCIDENCE_CHANCE:
+            return company
+    return None
+
+
+def answered_s(requests: pd.DataFrame) -> "pd.Series[float]":
+    return requests["submitted_s"] + requests["end_to_end_ms"].astype(float) / 1e3
+
+
+def _readings_after(requests: pd.DataFrame, readings: pd.DataFrame) -> np.ndarray:
+    """A reading tells of the time that leads up to it."""
+    middle_s = requests["compute_start_s"] + requests["compute_ms"] / 2e3
+    return np.unique(np.searchsorted(readings["time_s"], middle_s).clip(max=len(readings) - 1))
