@@ -30,7 +30,7 @@ from tests.standins.tensorrt_runtime.builder import (
     get_plugin_registry,
     init_libnvinfer_plugins,
 )
-from tests.standins.tensorrt_runtime.context import IExecutionContext, IOutputAllocator
+from tests.standins.tensorrt_runtime.context import IExecutionContext, IOutputAllocator, IProfiler
 from tests.standins.tensorrt_runtime.engine import ICudaEngine, IRuntimeConfig, Runtime
 from tests.standins.tensorrt_runtime.layers import (
     ILayer,
