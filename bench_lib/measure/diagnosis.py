@@ -33,7 +33,7 @@ def limit(requests: pd.DataFrame, period_ms: float) -> Limit:
     enqueue, upload, compute, download = (
         requests[f"{stage}_ms"].mean() for stage in ("enqueue", "upload", "compute", "download")
     )
-    if enqueue > ENQUEUE_BOUND * compute and enqueue > period_ms / 2:
+    if enqueue > ENQUEUE_BOUND * compute and enqueue * requests["lane"].nunique() > period_ms / 2:
         return "enqueue"
     if upload + compute + download < BUSY_LANE * period_ms:
         return "harness"

@@ -41,13 +41,9 @@ def test_a_profiled_run_has_its_layers_its_advice_and_a_trace(streambench, tmp_p
         words in page
         for words in (result["advice"][0]["message"], "Time by layer", "Timeline", "lanes.json.gz")
     )
-    slices = [
-        e
-        for e in json.loads(gzip.decompress((folder / "lanes.json.gz").read_bytes()))["traceEvents"]
-        if e["ph"] == "X"
-    ]
+    trace = json.loads(gzip.decompress((folder / "lanes.json.gz").read_bytes()))
     starts_us = set((bench_lib.load(folder).requests["compute_start_s"] * 1e6).round())
-    computes = [event for event in slices if event["name"] == "compute"]
+    computes = [event for event in trace["traceEvents"] if event["name"] == "compute"]
     assert {event["pid"] for event in computes} == {1, 2}
     assert all({round(event["ts"]) + step for step in (-1, 0, 1)} & starts_us for event in computes)
 
