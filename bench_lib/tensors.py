@@ -16,6 +16,7 @@ Shape = tuple[int, ...]
 
 # NumPy gives each of these a whole byte. ONNX and TensorRT pack them, the first element in the low bits.
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+_PACKED_BITS |= {"float6_e2m3fn": 6, "float6_e3m2fn": 6}
 
 
 def is_float(dtype: DType) -> bool:
@@ -39,7 +40,7 @@ def unpack(data: Bytes, dtype: DType, shape: Shape) -> Array:
     """The array at the start of `data`. It shares that memory, unless the type is packed."""
     data = data[: size_bytes(dtype, shape)]
     if bits := _PACKED_BITS.get(dtype.name):
-        elements = np.unpackbits(data, bitorder="little").reshape(-1, bits)[: math.prod(shape)]
+        elements = np.unpackbits(data, count=math.prod(shape) * bits, bitorder="little").reshape(-1, bits)
         data = np.packbits(elements, 1, "little").reshape(-1)
     return data.view(dtype).reshape(shape)
 

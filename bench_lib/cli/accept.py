@@ -18,7 +18,7 @@ def accept(
     store: flags.Store = flags.DEFAULT_STORE,
     json: flags.Json = False,
 ) -> None:
-    """Take the standing regressions and newly failing cells as the new normal.
+    """Take the standing regressions, newly failing cells and drifted answers as the new normal.
 
     They no longer fail the night, though a further slowdown does. The dashboard shows your name and reason.
 
@@ -43,7 +43,9 @@ def accept(
             )
         stdout.print(printable(f"Recorded for {acceptance.by}: {acceptance.reason}"))
     else:
-        stdout.print("Nothing to accept: no regression stands, and no cell has newly failed.")
+        stdout.print(
+            "Nothing to accept: no regression stands, no cell has newly failed, and no answer has drifted."
+        )
 
 
 def _ask_reason() -> str:

@@ -11,6 +11,8 @@ from bench_lib.history.series import require_runs
 from bench_lib.history.verdict import Verdict, judge_store
 from bench_lib.report.pages import write_pages
 from bench_lib.store.acceptances import Acceptance, Accepted, save_acceptance
+from bench_lib.store.baselines import Baselines
+from bench_lib.store.run import Run
 from bench_lib.store.store import Store
 
 
@@ -28,6 +30,19 @@ def _failures(verdict: Verdict) -> Iterator[Accepted]:
             yield from (accepted_failure(failure, verdict.run.header) for failure in alert.failures)
 
 
+def _answers(store: Store, verdict: Verdict, warn: Callable[[str], None]) -> Iterator[Accepted]:
+    header = verdict.run.header
+    for model in Baselines(store, header.environment, warn).candidates(verdict.run):
+        yield Accepted(
+            kind="baseline",
+            machine=header.environment.label,
+            model=model,
+            subject=f"the new answers of {model}",
+            since=header.id,
+            through=header.started,
+        )
+
+
 SOURCES: tuple[Callable[[Verdict], Iterator[Accepted]], ...] = (_regressions, _failures)
 
 
@@ -39,7 +54,9 @@ def acceptable(store: Store, models: Sequence[str], warn: Callable[[str], None])
         raise InputError(
             f"the store has no model called {min(unknown)!r}.", f"It has: {', '.join(sorted(known))}."
         )
-    items = (item for verdict in judge_store(store, runs, warn) for find in SOURCES for item in find(verdict))
+    verdicts = judge_store(store, runs, warn)
+    items = [item for verdict in verdicts for find in SOURCES for item in find(verdict)]
+    items += (item for verdict in verdicts for item in _answers(store, verdict, warn))
     return [item for item in items if not models or item.model in models]
 
 
@@ -49,6 +66,10 @@ def record_acceptance(
     acceptance = Acceptance(
         by=by.strip() or _login(), reason=reason, time=datetime.now(UTC), items=tuple(items)
     )
+    for item in items:
+        if item.kind == "baseline":
+            run = Run.open(store.folder / "runs" / item.since)
+            Baselines(store, run.header.environment, warn).accept(run, item.model)
     save_acceptance(store, acceptance)
     write_pages(store, warn)
     return acceptance

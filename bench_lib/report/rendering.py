@@ -9,6 +9,7 @@ from plotly.offline import get_plotlyjs
 from bench_lib.files import replacing
 from bench_lib.report import wording
 from bench_lib.report.charts import model_charts
+from bench_lib.report.charts.divergence import finding_charts
 
 PACKAGE = Path(__file__).parent
 
@@ -46,5 +47,5 @@ def _environment() -> jinja2.Environment:
         "plain": wording.plain,
         "markdown": wording.markdown,
     }
-    environment.globals |= {"asset": asset, "model_charts": model_charts}
+    environment.globals |= {"asset": asset, "model_charts": model_charts, "finding_charts": finding_charts}
     return environment

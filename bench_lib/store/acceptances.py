@@ -13,7 +13,7 @@ from bench_lib.store.store import Store
 
 class Accepted(Record):
     kind: str
-    """`regression` or `failure`. Readers pass over kinds that they do not know."""
+    """`regression`, `failure` or `baseline`. Readers pass over kinds that they do not know."""
     machine: str
     """The `Environment.label`."""
     model: str

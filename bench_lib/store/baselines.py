@@ -13,6 +13,7 @@ from filelock import FileLock
 from pydantic import AwareDatetime
 
 from bench_lib.files import write_json
+from bench_lib.findings import Finding
 from bench_lib.npz import read_npz
 from bench_lib.record import Record
 from bench_lib.results import Environment, ModelInfo
@@ -100,6 +101,26 @@ class Baselines:
             )
             write_json(draft / "baseline.json", baseline)
             draft.rename(self.folder(baseline))
+
+    def candidates(self, run: Run) -> dict[str, Finding]:
+        """By model, the run's findings of drift that no later baseline has settled."""
+        return {
+            finding.model: finding
+            for finding in run.findings
+            if finding.kind == "baseline-drift"
+            and finding.model
+            and (known := self.of(finding.model))
+            and known[0].saved < run.header.started
+        }
+
+    def accept(self, run: Run, model: str) -> None:
+        """The run's answers become the model's baseline, for the same inputs."""
+        known = self.of(model)
+        if finding := self.candidates(run).get(model):
+            old = self._folder / Path(str(finding.evidence["baseline"])).name
+            answers = read_numbered(run.folder / str(finding.saved) / f"{CANDIDATE}.npz")
+            precision = str(finding.evidence["precision"])
+            self.add(run, model, precision, read_numbered(old / "inputs.npz"), answers, after=known)
 
 
 def numbered(requests: Sequence[Arrays]) -> Arrays:

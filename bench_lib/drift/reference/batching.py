@@ -37,7 +37,7 @@ def across_batches(case: Case) -> Iterator[Finding]:
         verdicts = [
             verdict
             for name in answer
-            if (axes := _output_axes(name, answer, size, trials))
+            if (axes := _output_axes(referee, name, answer, size, trials))
             for verdict in _judge(referee, name, axes, answer, trial)
         ]
         provocation = f"Ran a sample in a batch of {size}, and again {trial.change}."
@@ -115,11 +115,14 @@ def _trials(case: Case, size: int, pool: Sequence[Arrays]) -> Iterator[Trial]:
     yield Trial("beside other samples", mixed, answers[1], size, {0: 0})
 
 
-def _output_axes(name: str, answer: Arrays, size: int, trials: Sequence[Trial]) -> list[int]:
+def _output_axes(
+    referee: Referee, name: str, answer: Arrays, size: int, trials: Sequence[Trial]
+) -> list[int]:
     """The axes that may count samples. An output has none if it sums over the batch, or lists what it found."""
-    moved = trials[-2].answer[name]
-    if trials[0].batch == size and np.array_equal(moved, answer[name]):
-        return []  # With one batch size to go by, an axis may have that size by chance.
+    if trials[0].batch == size:  # With one batch size to go by, an axis may have that size by chance.
+        (moved,) = referee.verdicts([{name: answer[name]}], [{name: trials[0].answer[name]}])
+        if not moved.is_wrong:
+            return []
     return _axes_sized([(size, answer[name]), *((trial.batch, trial.answer[name]) for trial in trials)])
 
 

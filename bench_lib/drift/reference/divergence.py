@@ -122,16 +122,13 @@ class Divergence:
         match = self.matches.get(name)
         if match and match.tensor in missed and match.overall < MAX_LIKENESS_ERROR:
             return match.tensor
-        return next(
-            (
-                other
-                for other in missed
-                if other in self.reference.values
-                and self._are_made_alike(name, other)
-                and (self._share_an_input(name, other) or other == name)
-            ),
-            None,
-        )
+        siblings = [
+            other for other in missed if other in self.reference.values and self._share_an_input(name, other)
+        ]
+        shape = self.model.values[name].shape
+        alike = [other for other in siblings if self._are_made_alike(name, other)]
+        alike = alike or [other for other in siblings if self.reference.values[other].shape == shape]
+        return min(alike, key=lambda other: self.compare(name, other).overall, default=None)
 
     def _step_back(self, name: str, other: str) -> tuple[str, str]:
         """A node that does as its counterpart does, to another input, only passes an error on."""
@@ -184,7 +181,7 @@ class Divergence:
 
     def _sketch(self, values: Array) -> Array:
         places = np.random.default_rng(0).integers(max(values.size, 1), size=min(values.size, SKETCH_SIZE))
-        return np.clip(np.nan_to_num(self._plain(values.ravel()[places])), -1e30, 1e30)
+        return np.nan_to_num(self._plain(values.ravel()[places])).clip(-1e30, 1e30)
 
 
 @np.errstate(invalid="ignore")

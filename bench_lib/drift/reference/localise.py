@@ -10,7 +10,7 @@ from onnx import TensorProto
 from bench_lib.drift.reference.attributes import differing, imitate, spell_own
 from bench_lib.drift.reference.batching import samples_of
 from bench_lib.drift.reference.case import Case, ask
-from bench_lib.drift.reference.divergence import MAX_LIKENESS_ERROR, Divergence, Side
+from bench_lib.drift.reference.divergence import Divergence, Side
 from bench_lib.drift.reference.oracle import Oracle
 from bench_lib.drift.reference.values import reference_referee
 from bench_lib.findings import Finding
@@ -24,6 +24,8 @@ from bench_lib.tensors import Array, Arrays
 
 LOCALISED_KINDS = ("reference-mismatch", "non-finite")
 MAP_SIDE = 64
+# A tensor that is this far from every one of the reference's has no counterpart there.
+MAX_DRAWN_ERROR = 0.9
 # Quantised tensors mean nothing without their scale. The node that dequantises them shows their error.
 _EXPOSED_TYPES = FLOAT_TYPES | {TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL}
 
@@ -159,7 +161,7 @@ def _by_layer(divergence: Divergence, first: str, counterpart: str | None) -> di
         name
         for name, match in matches.items()
         if name in producers
-        and (divergence.is_same_graph or name == first or match.overall < MAX_LIKENESS_ERROR)
+        and (divergence.is_same_graph or name == first or match.overall < MAX_DRAWN_ERROR)
     ]
     return {
         "nodes": np.array([node_name(producers[name]) for name in shown], str),

@@ -37,6 +37,8 @@ class Knobs:
     """Of Resize: the parser takes the behaviour of opset 10 in their place, as it once did."""
     tf32: bool = False
     """Rounds the operands of products, as a real fp32 engine does."""
+    true_fp16: bool = False
+    """Computes with NumPy, which is slow, but stores fp16 tensors where ONNX Runtime would keep fp32."""
     wrong_when_fused: bool = False
     """Negates the result of a Relu that reads an inner tensor, unless that tensor is an output too."""
     host_outputs: list[str] = field(default_factory=list)

@@ -79,6 +79,10 @@ class Program:
         model = copy.deepcopy(self.model)
         kernels.as_tensorrt_computes(model, self.knobs)
         _carry_as_float(model.graph, self.inputs, self.outputs)
+        if self.knobs.true_fp16:
+            from onnx.reference import ReferenceEvaluator
+
+            return ReferenceEvaluator(model)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
