@@ -52,6 +52,7 @@ def opening_s(page: Path) -> float:
             args=["--disable-background-networking", "--disable-gpu"],
         )
         tab = browser.new_page()
+        tab.wait_for_timeout(1000)  # The browser is still starting, which is not the page's cost.
         started_s = time.perf_counter()
         tab.goto(page.as_uri())
         tab.wait_for_function("document.querySelector('#series .trace')")

@@ -12,8 +12,9 @@ from bench_lib.store.acceptances import Acceptance
 
 AlertStatus = Literal["failing", "unproven", "accepted", "recovered", "improved"]
 
-# A step smaller than this, in units of the noise, may be placed a few nights off.
+# In units of the noise: a gentle step may pass for part of a creep, and only a sharp one is never misplaced.
 GENTLE_SIGMAS = 6.0
+SHARP_SIGMAS = 12.0
 SLACK_NIGHTS = 2
 
 
@@ -60,7 +61,7 @@ class Alert:
             )
             overlaps = shift.run.started <= end and start <= shift.header_at(at.settled).started
             return overlaps and founder.step.creep and (shift.step.creep or (gentle and not shift.causes))
-        slack = SLACK_NIGHTS * (gentle and not shift.causes)
+        slack = SLACK_NIGHTS * (abs(shift.step.sigmas) < SHARP_SIGMAS and not shift.causes)
         start, end = shift.header_at(at.earliest - slack).started, shift.header_at(at.latest + slack).started
         same_causes = shift.causes == founder.causes or (shift.run is not self.run and not shift.causes)
         return same_causes and start <= self.run.started <= end
@@ -72,7 +73,7 @@ def gather(
     """Each shift joins the first alert with its cause. Failing that, `found` may start a new one for it."""
     alerts = list(alerts)
     # Creep first, and then the steps whose place is surest: they date the alert.
-    for shift in sorted(shifts, key=lambda shift: (not shift.step.creep, -abs(shift.step.sigmas))):
+    for shift in sorted(shifts, key=lambda s: (not s.step.creep, not s.causes, -abs(s.step.sigmas))):
         alert = next((alert for alert in alerts if alert.shares_cause_with(shift)), None)
         if alert is None and (alert := found(shift)):
             alerts.append(alert)

@@ -65,6 +65,13 @@ def test_one_cause_is_one_alert_that_lists_its_cells(nights):
     assert [str(change) for change in alert.changes] == ["driver: 560.35 → 570.86"]
 
 
+def test_a_cell_that_showed_it_a_night_late_joins_the_same_alert(nights):
+    slower = dict.fromkeys(EVERYTHING, 1.035)
+    nights.add(slower=slower | {CELL: 1}, environment=NEW_DRIVER)
+    nights.add(10, slower=slower, environment=NEW_DRIVER)
+    assert statuses(nights) == ["failing"]
+
+
 def test_two_causes_are_two_alerts_and_the_larger_comes_first(nights):
     nights.add(4, slower={"encoder": 1.1}, commit="b" * 40)
     nights.add(4, slower={"encoder": 1.1, "detector": 1.5}, commit="b" * 40, models=NEW_FILE)

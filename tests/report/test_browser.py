@@ -87,7 +87,9 @@ def test_an_alert_leads_to_its_series_and_a_point_to_its_run(page, nights):
 def test_a_page_copied_alone_still_draws_its_charts(page, nights, tmp_path):
     for source in (nights.store.folder / "index.html", write_run_page(Nights(tmp_path).add(raw=True))):
         visit(page, shutil.copy(source, tmp_path / "alone.html"))
-        expect(page.locator("#models .js-plotly-plot")).to_have_count(6)
+        expect(
+            page.get_by_role("img", name="Latency distributions").locator(".cartesianlayer")
+        ).to_have_count(2)
 
 
 def test_a_phone_needs_no_sideways_scrolling(page, nights):

@@ -37,7 +37,7 @@ def test_each_model_gets_a_heat_map_and_charts_that_plotly_accepts(tmp_path):
     assert "from a CPU" not in visible_text(page)
     for _, figure in figures(page):
         go.Figure(figure)  # Raises on a property that Plotly does not know.
-    (shade,) = figures(page)[2][1]["layout"]["shapes"]
+    (shade,) = figures(page)[titles.index("Telemetry")][1]["layout"]["shapes"]
     assert (shade["x0"], shade["x1"]) == pytest.approx((6.95, 7.95))
 
 

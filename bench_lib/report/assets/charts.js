@@ -19,6 +19,8 @@ const charts = (() => {
   };
   const figures = new Map();
   const waiting = new Set();
+  const PAUSE_MS = 30; // Between two charts, for scrolling and clicks.
+  let timer = null;
 
   function themed(figure) {
     const style = getComputedStyle(document.documentElement);
@@ -26,10 +28,9 @@ const charts = (() => {
     return JSON.parse(text.replace(/"var\((--[\w-]+)\)"/g, (_, name) => `"${style.getPropertyValue(name).trim()}"`));
   }
 
-  function draw(element, figure = figures.get(element)) {
-    figures.set(element, figure);
-    waiting.delete(element);
-    return Plotly.react(element, { ...themed(figure), config: { displayModeBar: false, responsive: true } });
+  function add(element, figure, onPoint) {
+    figures.set(element, { figure, onPoint });
+    queue(element);
   }
 
   function remove(element) {
@@ -38,24 +39,27 @@ const charts = (() => {
     Plotly.purge(element);
   }
 
-  function drawWaiting() {
-    const distance = (element) => Math.abs(element.getBoundingClientRect().top);
-    const [nearest] = [...waiting].sort((a, b) => distance(a) - distance(b));
-    if (nearest) draw(nearest).then(() => setTimeout(drawWaiting, 16));
+  function queue(element) {
+    waiting.add(element);
+    timer ??= setTimeout(drawNearest, PAUSE_MS);
   }
 
-  function drawAll() {
-    for (const element of figures.keys()) waiting.add(element);
-    setTimeout(drawWaiting);
+  async function drawNearest() {
+    const distance = (element) => Math.abs(element.getBoundingClientRect().top);
+    const [element] = [...waiting].sort((a, b) => distance(a) - distance(b));
+    if (waiting.delete(element)) {
+      const { figure, onPoint } = figures.get(element);
+      await Plotly.newPlot(element, { ...themed(figure), config: { displayModeBar: false, responsive: true } });
+      if (onPoint) element.on("plotly_click", ({ points }) => onPoint(points[0]));
+    }
+    timer = waiting.size ? setTimeout(drawNearest, PAUSE_MS) : null;
   }
 
   for (const data of document.querySelectorAll(".chart + script")) {
-    figures.set(data.previousElementSibling, JSON.parse(data.textContent));
-    waiting.add(data.previousElementSibling);
+    add(data.previousElementSibling, JSON.parse(data.textContent));
   }
-  addEventListener("load", () => setTimeout(drawWaiting));
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
-  return { draw, remove };
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => [...figures.keys()].forEach(queue));
+  return { add, remove };
 })();
 
 // A link to a folded entry unfolds it.

@@ -8,6 +8,7 @@
   const PREFIX = "#history?";
   const PAGE = 4;
   const TONES = { failing: "bad", unproven: "warn", improved: "good", recovered: "good" };
+  const numbers = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
   let unshown = [];
 
   const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
@@ -39,15 +40,8 @@
 
   function showMore(count) {
     const machine = machines[form.elements.machine.value];
-    // Every chart is in place before any is drawn, since their number decides their width.
-    const placed = unshown.splice(0, count).map((series) => [series, place(series)]);
-    for (const [series, chart] of placed) {
-      charts.draw(chart, figure(series, machine)).then(() =>
-        chart.on("plotly_click", ({ points }) => {
-          location.href = `runs/${encodeURIComponent(machine.runs[points[0].x].folder)}/index.html`;
-        }),
-      );
-    }
+    const openRun = ({ x }) => location.assign(`runs/${encodeURIComponent(machine.runs[x].folder)}/index.html`);
+    for (const series of unshown.splice(0, count)) charts.add(place(series), figure(series, machine), openRun);
     more.hidden = unshown.length === 0;
     more.textContent = `Show more (${unshown.length} left)`;
   }
@@ -70,7 +64,7 @@
     const changed = changes[series.model] ?? {};
     const flagged = x.filter((run) => changed[run] && run > series.start);
     const story = (run) =>
-      [`<b>${valueAt(run)?.toLocaleString("en") ?? "–"} ${unit}</b>`, runs[run].time]
+      [`<b>${valueAt(run) ? numbers.format(valueAt(run)) : "–"} ${unit}</b>`, runs[run].time]
         .concat(series.marked.includes(run) ? "throttled or shared" : [], (changed[run] ?? []).map(escaped))
         .join("<br>");
     const points = (nights, style) => ({

@@ -9,7 +9,7 @@ from bench_lib.tensors import Array
 
 MAX_BINS = 32
 RIDGE_HEIGHT = 0.8
-ROW_PX = 30
+ROW_PX = 21
 
 
 def latency_distributions(model: ModelView) -> Chart | None:
