@@ -4,13 +4,15 @@ NumPy's format has no name for bfloat16, fp8 or the packed types. Each is saved 
 which is named after the type and holds its bits.
 """
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import ml_dtypes
 import numpy as np
+from numpy.lib import format as npy
 
 from bench_lib.errors import InputError
 from bench_lib.tensors import Array, Arrays
@@ -26,18 +28,34 @@ def write_npz(file: BinaryIO, arrays: Arrays) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def read_npz(path: Path) -> dict[str, Array]:
+def read_npz(source: Path | BinaryIO, limit_bytes: float = math.inf) -> dict[str, Array]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(source) as archive:
+            members = archive.infolist()
+            if (total_bytes := sum(member.file_size for member in members)) > limit_bytes:
+                raise InputError(
+                    f"{source} unpacks to {total_bytes:,} bytes, above the limit of {limit_bytes:,}.",
+                    "Save fewer samples in it.",
+                )
             return {
-                name.removesuffix(".npy"): _restore(np.lib.format.read_array(archive.open(name)))
-                for name in archive.namelist()
+                member.filename.removesuffix(".npy"): read_npy(archive.open(member), member.file_size)
+                for member in members
             }
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
-            f"cannot read {path} as an .npz of plain arrays: {error}",
+            f"cannot read {source} as an .npz of plain arrays: {error}",
             "Save it with numpy.savez(path, INPUT_NAME=array), without Python objects.",
         ) from error
+
+
+def read_npy(file: IO[bytes], file_bytes: int) -> Array:
+    """Raises `ValueError`. NumPy allocates whatever the header asks for, so that is checked first."""
+    is_first_version = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > file_bytes:
+        raise ValueError(f"an array of shape {shape} is cut short")
+    file.seek(0)
+    return _restore(npy.read_array(file, allow_pickle=False))
 
 
 def _restore(array: Array) -> Array:

@@ -19,7 +19,10 @@ Streams = Annotated[str | None, Option(metavar="1,2", help="Stream counts.")]
 Shape = Annotated[
     list[str] | None, Option(metavar="NAME:Bx128", help="An input's shape, with B for the batch. Repeatable.")
 ]
-Inputs = Annotated[Path | None, Option(help="An `.npz` of real inputs, or a folder of them.")]
+Inputs = Annotated[
+    Path | None,
+    Option(help="Real inputs: `.npz`, `.npy`, Polygraphy's `.json`, raw `.bin`, or a folder of them."),
+]
 Plugin = Annotated[list[Path] | None, Option(metavar="LIB", help="A plugin library to load. Repeatable.")]
 Precision = Annotated[
     Literal["fp32", "fp16"] | None,

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import onnx
 
-from bench_lib.models.files import ModelFile, find_model
+from bench_lib.models.files import ModelFile, find_file
 from bench_lib.models.graph import dimensions, external_data, load_graph
 from bench_lib.models.signature import Dimension
 from bench_lib.record import Record
@@ -50,7 +50,7 @@ class EngineFacts(FileFacts):
 
 
 def inspect_model(source: str) -> OnnxFacts | EngineFacts:
-    file = find_model(source)
+    file = find_file(source)
     common = {
         "format": file.format,
         "path": file.path,
@@ -76,7 +76,7 @@ def _onnx_facts(file: ModelFile, common: dict[str, Any]) -> OnnxFacts:
     return OnnxFacts(
         **common,
         metadata={entry.key: entry.value for entry in model.metadata_props},
-        opset=opsets.get("ai.onnx"),
+        opset=file.opset,
         opsets=opsets,
         producer=f"{model.producer_name} {model.producer_version}".strip(),
         inputs=_ports(value for value in model.graph.input if value.name not in weights),

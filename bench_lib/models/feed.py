@@ -1,6 +1,7 @@
 """Valid requests for a model, at any batch size."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,14 +21,14 @@ MAX_REQUEST_BYTES = 4 << 30
 class Feed:
     def __init__(self, signature: Sequence[InputSignature], spec: ModelSpec) -> None:
         _check_names(signature, spec)
-        self.signature = tuple(signature)
+        self.signature = tuple(_with_rank(entry, spec) for entry in signature)
         self._spec = spec
         self._samples = self._read_samples()
         self._check_values()
-        settled = settle_shapes(signature, self._shapes_given())
+        settled = settle_shapes(self.signature, self._shapes_given())
         self.templates = settled.templates
         self.fixed_batch = settled.fixed_batch
-        self.notes = settled.notes + self._notes_on_guesses()
+        self.notes = settled.notes + (self._samples.notes if self._samples else self._notes_on_guesses())
         for batch in self.batches:
             self._refuse_huge_request(batch)
 
@@ -99,7 +100,9 @@ class Feed:
             return None
         pinned = self._spec.values.keys() | self._spec.ranges.keys()
         wanted = [entry for entry in self.signature if entry.name not in pinned]
-        return Samples(self._spec.inputs, wanted, batch_axes(self.signature, self._spec.shapes))
+        return Samples(
+            self._spec.inputs, wanted, batch_axes(self.signature, self._spec.shapes), self._spec.shapes
+        )
 
     def _shapes_given(self) -> dict[str, ShapeTemplate]:
         from_files = self._samples.shapes if self._samples else {}
@@ -124,7 +127,7 @@ class Feed:
         return tuple(
             f'the valid values of "{entry.name}" are unknown: using 0 and 1. Set them with `ranges` or --inputs.'
             for entry in self.signature
-            if is_guessed(entry) and entry.name not in chosen and not self._samples
+            if is_guessed(entry) and entry.name not in chosen
         )
 
     def _refuse_huge_request(self, batch: int) -> None:
@@ -143,3 +146,14 @@ def _check_names(signature: Sequence[InputSignature], spec: ModelSpec) -> None:
     for name in (*spec.shapes, *spec.values, *spec.ranges):
         if name not in names:
             raise InputError(f'{spec.name} has no input "{name}".', suggest(name, names))
+
+
+def _with_rank(entry: InputSignature, spec: ModelSpec) -> InputSignature:
+    if entry.has_rank:
+        return entry
+    if entry.name not in spec.shapes:
+        raise InputError(
+            f'{spec.name} states no shape for input "{entry.name}".',
+            f"Give it one, with B for the batch, such as: --shape {entry.name}:Bx3x224x224",
+        )
+    return replace(entry, dimensions=(None,) * len(spec.shapes[entry.name]), has_rank=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from bench_lib.errors import InputError
 from bench_lib.models.builtin import builtin_path
 from bench_lib.models.graph import external_data, load_graph
 from bench_lib.models.hub import HubFile
+from bench_lib.models.opsets import CONVERTED_TO, OLDEST_RUNNABLE, converted, standard_opset
 from bench_lib.models.sniff import find_plan, refuse_impostor
 from bench_lib.suite.spec import is_file_source
 
@@ -23,10 +24,24 @@ class ModelFile:
     plan_offset: int = 0
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """The JSON header that Ultralytics puts in front of a plan."""
+    opset: int | None = None
+    """Of an ONNX model's standard operators."""
+    notes: tuple[str, ...] = ()
 
 
 def find_model(source: str) -> ModelFile:
-    """The content decides the format, whatever the file is called."""
+    """The model in a form that a runtime takes."""
+    file = find_file(source)
+    if file.opset is None or file.opset >= OLDEST_RUNNABLE:
+        return file
+    note = f"opset {file.opset} is older than runtimes take, so the model is converted to {CONVERTED_TO}."
+    return replace(
+        file, path=converted(file.path, file.sha256, file.opset), opset=CONVERTED_TO, notes=(note,)
+    )
+
+
+def find_file(source: str) -> ModelFile:
+    """The file as it is. The content decides the format, whatever the file is called."""
     if source.startswith("builtin:"):
         return _identify(builtin_path(source.removeprefix("builtin:")))
     if source.startswith("specimen:"):
@@ -50,8 +65,9 @@ def _identify(path: Path, origin: HubFile | None = None) -> ModelFile:
         if plan := find_plan(path):
             return ModelFile(path, "engine", _digest([path]), *plan)
         refuse_impostor(path)
-        weights = [_find_weights(path, *entry, origin) for entry in external_data(load_graph(path)).items()]
-        return ModelFile(path, "onnx", _digest([path, *weights]))
+        model = load_graph(path)
+        weights = [_find_weights(path, *entry, origin) for entry in external_data(model).items()]
+        return ModelFile(path, "onnx", _digest([path, *weights]), opset=standard_opset(model))
     except PermissionError as error:
         raise InputError(
             f"cannot read {error.filename}: {error.strerror}.", "Check its permissions."

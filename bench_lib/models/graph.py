@@ -8,10 +8,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import uses_external_data
 
-from bench_lib.errors import InputError
+from bench_lib.errors import InputError, UnsupportedBatchError
 from bench_lib.models.roles import InputRoles
 from bench_lib.models.signature import Dimension, InputSignature
-from bench_lib.tensors import DType
+from bench_lib.tensors import Arrays, DType
 
 
 def load_graph(path: Path) -> onnx.ModelProto:
@@ -36,11 +36,28 @@ def read_signature(path: Path) -> tuple[InputSignature, ...]:
     # Old exporters list every weight as an input too.
     weights = {tensor.name for tensor in model.graph.initializer}
     roles = InputRoles(model)
-    return tuple(
-        roles.assign(InputSignature(value.name, element_type(value, "input"), dimensions(value)))
-        for value in model.graph.input
-        if value.name not in weights
-    )
+    return tuple(roles.assign(_declared(value)) for value in model.graph.input if value.name not in weights)
+
+
+def _declared(value: onnx.ValueInfoProto) -> InputSignature:
+    has_rank = value.type.tensor_type.HasField("shape")
+    return InputSignature(value.name, element_type(value, "input"), dimensions(value), has_rank=has_rank)
+
+
+def refuse_fixed_flattening(path: Path, request: Arrays) -> None:
+    """`x.view(1, -1)` is exported as a Reshape that takes any batch, and so fails only at a later node."""
+    graph = load_graph(path).graph
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {n.output[0]: a.t for n in graph.node if n.op_type == "Constant" for a in n.attribute}
+    for node in (node for node in graph.node if node.op_type == "Reshape"):
+        target = constants.get(node.input[-1])
+        if target and list(target.dims) == [2] and not uses_external_data(target):
+            rows, columns = onnx.numpy_helper.to_array(target).tolist()
+            if rows > 0 and columns == -1 and all(each.shape[:1] != (rows,) for each in request.values()):
+                raise UnsupportedBatchError(
+                    f'the Reshape node "{node.name}" fixes the batch size at {rows}, which the inputs leave open.',
+                    "Use that batch size, or export the model with dynamic axes.",
+                )
 
 
 def element_type(value: onnx.ValueInfoProto, side: str) -> DType:

@@ -8,30 +8,41 @@ from pathlib import Path
 import numpy as np
 
 from bench_lib.errors import InputError
-from bench_lib.models.signature import InputSignature
+from bench_lib.models.sample_files import is_raw, list_files, read_files
+from bench_lib.models.signature import Dimension, InputSignature
 from bench_lib.models.values import convert
-from bench_lib.npz import read_npz
 from bench_lib.suite.spec import BATCH, ShapeTemplate, format_shape
 from bench_lib.tensors import Array, Arrays
-
-# A pool has a few requests for each lane, so further files would only cost memory.
-MAX_FILES = 256
 
 
 class Samples:
     """A file holds an array for each input: any number of samples, or one without its batch axis."""
 
     def __init__(
-        self, path: Path, signature: Sequence[InputSignature], batch_axes: Mapping[str, int]
+        self,
+        path: Path,
+        signature: Sequence[InputSignature],
+        batch_axes: Mapping[str, int],
+        given: Mapping[str, ShapeTemplate],
     ) -> None:
         self._axes = batch_axes
         self._samples: list[Arrays] = []
         self.shapes: dict[str, ShapeTemplate] = {}
-        for file in _list_files(path):
-            arrays = _match_names(read_npz(file), signature, file)
+        files = list_files(path)
+        forms = {
+            each.name: _form(each, given.get(each.name), batch_axes.get(each.name)) for each in signature
+        }
+        for file, found in read_files(files, signature, forms):
+            arrays = _match_names(found, signature, file)
             self._add({entry.name: self._fit(entry, arrays[entry.name], file) for entry in signature}, file)
         if not self._samples:
             raise InputError(f"{path} holds no samples.", "Save at least one sample for each input.")
+        # Twice as many samples as were saved is how float64 in place of float32 shows.
+        self.notes = tuple(
+            f'raw bytes are read as {entry.dtype.name}: "{entry.name}" has {len(self._samples)} sample(s).'
+            for entry in signature
+            if is_raw(files[0])
+        )
 
     def request(self, number: int, batch: int) -> dict[str, Array]:
         """Consecutive samples. Requests differ for as long as the number of samples allows."""
@@ -81,16 +92,9 @@ class Samples:
         ]
 
 
-def _list_files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        files = [path] if path.exists() else []
-    else:  # Not dot files: macOS leaves a "._a.npz" beside each file that it copies.
-        files = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() == ".npz")
-    if not files:
-        raise InputError(
-            f"there is no .npz file at {path}.", "Give --inputs an .npz file, or a folder of them."
-        )
-    return files[:MAX_FILES]
+def _form(entry: InputSignature, given: ShapeTemplate | None, batch_axis: int | None) -> list[Dimension]:
+    sizes = (size if isinstance(size, int) else None for size in given or entry.dimensions)
+    return [BATCH if axis == batch_axis else size for axis, size in enumerate(sizes)]
 
 
 def _match_names(arrays: Arrays, signature: Sequence[InputSignature], file: Path) -> Arrays:

@@ -29,3 +29,5 @@ class InputSignature:
     """The rows of the smallest table that an `index` input looks up."""
     profile: ShapeRange | None = None
     """Of a built engine: the range of the shape or, for a `shape` input, of its values."""
+    has_rank: bool = True
+    """False where the model states no shape at all, which is not the same as a scalar."""

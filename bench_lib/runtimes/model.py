@@ -41,7 +41,7 @@ class ModelWorkload(Workload):
     def notes(self) -> tuple[str, ...]:
         """The choices made for the user, and TensorRT's own warnings."""
         warnings = self.engine.warnings if isinstance(self.engine, tensorrt.TensorRTEngine) else ()
-        return (*self.feed.notes, *(f"TensorRT warns: {warning}" for warning in warnings))
+        return (*self.source.notes, *self.feed.notes, *(f"TensorRT warns: {warning}" for warning in warnings))
 
     def make_inputs(self, batch: int, count: int) -> Sequence[Arrays]:
         return self.feed.make_inputs(batch, count)

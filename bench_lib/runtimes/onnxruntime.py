@@ -16,6 +16,7 @@ import onnxruntime as ort
 from bench_lib.devices.host import HostStream
 from bench_lib.devices.protocol import Stream
 from bench_lib.errors import EngineError, UnsupportedBatchError
+from bench_lib.models.graph import refuse_fixed_flattening
 from bench_lib.runtimes.protocol import Bindings, Context, Engine, Layout
 from bench_lib.tensors import Array, Arrays, DType, Shape, Tensor, pack, size_bytes, unpack
 
@@ -35,7 +36,12 @@ class OnnxRuntimeEngine(Engine):
 
     def layout(self, pool: Sequence[Arrays]) -> Layout:
         """ONNX Runtime knows an output's size only by running, so the pool's answers decide it."""
-        answers = [self._describe_outputs(request) for request in pool]
+        try:
+            answers = [self._describe_outputs(request) for request in pool]
+        except EngineError as error:
+            if "mismatch" in error.cause:  # Of a product, which may follow a Reshape.
+                refuse_fixed_flattening(self._path, pool[0])
+            raise
         return Layout(
             inputs=tuple(Tensor(name, array.dtype, array.shape) for name, array in pool[0].items()),
             outputs=tuple(map(_covering, zip(*answers, strict=True))),

@@ -62,7 +62,7 @@ def _validate(
     except ValidationError as error:
         problem = first_problem(error)
         keys = at + problem.keys
-        cure = "See docs/suite.md."
+        cure = "Correct that line."
         if problem.is_unknown_key:
             cure = suggest(keys[-1], _known_keys(kind, problem.keys[:-1]))
             keys, line = keys[:-1], _line_of(text, keys)

@@ -45,6 +45,12 @@ def _beside_suite(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser()
 
 
+def _without_secrets(source: str) -> str:
+    """A pasted link may carry a token, before its host or in its query, and the source goes into the store."""
+    link = re.match(r"(https?://)(?:[^/]*@)?([^?#]*)", source)
+    return link[1] + link[2] if link else source
+
+
 def _as_source(value: Any, info: ValidationInfo) -> Any:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     is_path = isinstance(text, str) and text and is_file_source(text)
@@ -142,7 +148,7 @@ class Options(Section):
 
 class ModelSpec(Options):
     name: str = Field(min_length=1)
-    source: str = Field(min_length=1)
+    source: Annotated[Text, AfterValidator(_without_secrets)]
     shapes: dict[str, Annotated[ShapeTemplate, BeforeValidator(_parse_shape)]] = Field(default_factory=dict)
     values: dict[str, int | float | tuple[int | float | Literal["B"], ...]] = Field(default_factory=dict)
     """For each pinned input, one value for all its elements, or every element."""
@@ -152,7 +158,7 @@ class ModelSpec(Options):
     detections: tuple[Detections, ...] = ()
     keep_fp32: Texts = ()
     """Nodes that `precision` leaves alone: names, patterns of names, or operator types."""
-    reference: Annotated[Text, BeforeValidator(_as_source)] | None = None
+    reference: Annotated[Text, BeforeValidator(_as_source), AfterValidator(_without_secrets)] | None = None
     """The ONNX model whose answers are right. By default, the source itself."""
     tolerances: dict[str, Tolerance] = Field(default_factory=dict)
     """By output, or for `EVERY_OUTPUT`."""

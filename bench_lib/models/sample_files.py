@@ -1,0 +1,159 @@
+"""The kinds of file that hold real inputs: NumPy's, Polygraphy's, and raw bytes as trtexec takes them."""
+
+import base64
+import io
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench_lib.errors import InputError
+from bench_lib.models.signature import Dimension, InputSignature
+from bench_lib.npz import read_npy, read_npz
+from bench_lib.suite.spec import BATCH, format_shape
+from bench_lib.tensors import Array, Arrays, is_float, size_bytes, unpack
+from bench_lib.text import read_text
+
+# A pool has a few requests for each lane, so further files would only cost memory.
+MAX_FILES = 256
+MAX_TOTAL_BYTES = 8 << 30
+
+RAW_SUFFIXES = (".bin", ".raw", ".dat")
+# By preference: beside .npz files, a .json is more likely to hold labels than inputs.
+_KINDS = ((".npz",), (".npy",), RAW_SUFFIXES, (".json",))
+_NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+
+Forms = Mapping[str, Sequence[Dimension]]
+"""By input, its shape as far as it is known, with `BATCH` on the batch axis."""
+
+
+def list_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        files = [path] if path.exists() else []
+    else:  # Not dot files: macOS leaves a "._a.npz" beside each file that it copies.
+        listed = sorted(file for file in path.glob("[!.]*") if file.is_file())
+        by_kind = ([file for file in listed if file.suffix.lower() in kind] for kind in _KINDS)
+        files = next(filter(None, by_kind), [])[:MAX_FILES]
+    if not files:
+        raise InputError(
+            f"there is no .npz, .npy, Polygraphy .json or raw .bin file at {path}.",
+            "Give --inputs such a file, or a folder of them.",
+        )
+    if (total_bytes := sum(file.stat().st_size for file in files)) > MAX_TOTAL_BYTES:
+        raise InputError(
+            f"{path} takes {total_bytes / 2**30:,.1f} GiB, above the limit of {MAX_TOTAL_BYTES >> 30} GiB.",
+            "A few dozen samples are enough.",
+        )
+    return files
+
+
+def is_raw(file: Path) -> bool:
+    return file.suffix.lower() in RAW_SUFFIXES and not _head(file).startswith((_NPY_MAGIC, _ZIP_MAGIC))
+
+
+def read_files(
+    files: Sequence[Path], signature: Sequence[InputSignature], forms: Forms
+) -> Iterator[tuple[Path, Arrays]]:
+    """Sets of arrays by name, each with the place that it came from."""
+    if len(signature) > 1 and all(is_raw(file) or _head(file).startswith(_NPY_MAGIC) for file in files):
+        yield (
+            files[0].parent,
+            {each.name: _read_one(_file_for(each, files), each, forms) for each in signature},
+        )
+        return
+    for file in files:
+        if signature and (is_raw(file) or _head(file).startswith(_NPY_MAGIC)):
+            yield file, {signature[0].name: _read_one(file, signature[0], forms)}
+        elif file.suffix.lower() == ".json":
+            yield from ((file, arrays) for arrays in _read_polygraphy(file))
+        else:
+            yield file, read_npz(file, limit_bytes=MAX_TOTAL_BYTES)
+
+
+def _file_for(entry: InputSignature, files: Sequence[Path]) -> Path:
+    wanted = _as_file_name(entry.name)
+    found = [file for file in files if _as_file_name(file.stem) == wanted]
+    if len(found) != 1:
+        raise InputError(
+            f'{files[0]} holds one array, and input "{entry.name}" has no file of its own.',
+            f"Give --inputs a folder with a file for each input, such as {wanted}{files[0].suffix}.",
+        )
+    return found[0]
+
+
+def _as_file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)
+
+
+def _read_one(file: Path, entry: InputSignature, forms: Forms) -> Array:
+    if is_raw(file):
+        return _read_raw(file, entry, forms[entry.name])
+    try:
+        with file.open("rb") as stream:
+            return read_npy(stream, file.stat().st_size)
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"cannot read {file} as a plain array: {error}",
+            "Save it with numpy.save, without Python objects.",
+        ) from error
+
+
+def _read_raw(file: Path, entry: InputSignature, form: Sequence[Dimension]) -> Array:
+    """The bytes say nothing of their type or shape, so none is guessed."""
+    if None in form:
+        template = "x".join("SIZE" if size is None else str(size) for size in form)
+        raise InputError(
+            f'{file} is raw bytes, and input "{entry.name}" is {format_shape(tuple(form))}, with open sizes.',
+            f"Give them: --shape {entry.name}:{template}",
+        )
+    one_sample = tuple(size if isinstance(size, int) else 1 for size in form)
+    sample_bytes, file_bytes = size_bytes(entry.dtype, one_sample), file.stat().st_size
+    count, rest = divmod(file_bytes, sample_bytes or 1)
+    cure = f"Write it with array.astype('{entry.dtype.name}').tofile(path), or save an .npz."
+    if rest or not count or (count > 1 and BATCH not in form):
+        raise InputError(
+            f'{file} has {file_bytes:,} bytes, and a sample of "{entry.name}" '
+            f"({entry.dtype.name}, {format_shape(one_sample)}) has {sample_bytes:,}.",
+            cure,
+        )
+    shape = tuple(size if isinstance(size, int) else count for size in form)
+    array = unpack(np.fromfile(file, np.uint8), entry.dtype, shape)
+    if is_float(entry.dtype) and np.isnan(array).any():
+        raise InputError(f"{file} holds NaNs when it is read as {entry.dtype.name}.", cure)
+    return array
+
+
+def _read_polygraphy(file: Path) -> list[Arrays]:
+    """What `polygraphy run --save-inputs` writes: a list with a table of arrays for each iteration."""
+    try:
+        saved = json.loads(read_text(file, limit_bytes=MAX_TOTAL_BYTES))
+        iterations = saved if isinstance(saved, list) else [saved]
+        return [{name: _decode(value) for name, value in feed.items()} for feed in iterations]
+    except (ValueError, EOFError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"{file} is not a list of NumPy inputs as Polygraphy saves them.",
+            "Write it with `polygraphy run --save-inputs`, from NumPy arrays: PyTorch tensors are saved as pickles.",
+        ) from error
+
+
+def _decode(value: dict[str, Any]) -> Array:
+    text = value["array"]
+    # Old versions wrote the bytes as Latin-1, and the oldest wrote an .npz of one array.
+    data = text.encode("latin-1")
+    if not data.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
+        data = base64.b64decode(text, validate=True)
+    if data.startswith(_ZIP_MAGIC):
+        (array,) = read_npz(io.BytesIO(data), limit_bytes=MAX_TOTAL_BYTES).values()
+        return array
+    return read_npy(io.BytesIO(data), len(data))
+
+
+def _head(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(len(_NPY_MAGIC))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}.", "Check its permissions.") from error

@@ -1,0 +1,113 @@
+import base64
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+from bench_lib.errors import InputError
+from bench_lib.models import sample_files
+from bench_lib.models.feed import Feed
+from bench_lib.models.signature import InputSignature
+from bench_lib.suite.flags import spec_from_flags
+
+X = InputSignature("x", np.dtype("float32"), ("batch", 4))
+IDS = InputSignature("text/ids:0", np.dtype("int64"), ("batch", "length"))
+SAMPLES = np.arange(8, dtype=np.float32).reshape(2, 4)
+
+
+def feed(path, *signature, **flags):
+    return Feed(signature or [X], spec_from_flags("m.onnx", inputs=path, **flags))
+
+
+def saved(array, save=np.save):
+    save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda array: base64.b64encode(saved(array)).decode(),
+        lambda array: base64.b64encode(saved(array, np.savez)).decode(),
+        lambda array: saved(array, np.savez).decode("latin-1"),
+    ],
+    ids=["today", "an npz", "Latin-1"],
+)
+def test_polygraphys_saved_inputs_are_samples(tmp_path, encode):
+    iterations = [{"x": {"array": encode(row[None]), "polygraphy_class": "ndarray"}} for row in SAMPLES]
+    (path := tmp_path / "inputs.json").write_text(json.dumps(iterations), "utf-16")
+    np.testing.assert_array_equal(feed(path).make_inputs(2, 1)[0]["x"], SAMPLES)
+
+
+def test_what_polygraphy_itself_saves_is_read(tmp_path):
+    pytest.importorskip("polygraphy.json").save_json([{"x": SAMPLES}], str(tmp_path / "inputs.json"))
+    np.testing.assert_array_equal(feed(tmp_path).make_inputs(2, 1)[0]["x"], SAMPLES)
+
+
+@pytest.mark.parametrize(
+    "content", ['[{"x": {"tensor": "gAJ9cQAu"}}]', '{"lst": []}', "[{", '[{"x": [1, 2]}]']
+)
+def test_other_json_is_refused(tmp_path, content):
+    (path := tmp_path / "inputs.json").write_text(content)
+    with pytest.raises(InputError, match="--save-inputs"):
+        feed(path)
+
+
+def test_raw_files_hold_samples_of_the_inputs_type_and_the_output_says_so(tmp_path):
+    SAMPLES.tofile(tmp_path / "a.bin")
+    (SAMPLES[0] + 8).tofile(tmp_path / "b.raw")
+    made = feed(tmp_path)
+    assert made.make_inputs(3, 1)[0]["x"].ravel().tolist() == list(range(12))
+    assert made.notes == ('raw bytes are read as float32: "x" has 3 sample(s).',)
+
+
+def test_several_inputs_take_a_file_each_and_open_sizes_are_never_guessed(tmp_path):
+    np.save(tmp_path / "x.npy", SAMPLES)
+    (tmp_path / "x.npy").rename(tmp_path / "x.bin")  # The content decides.
+    with pytest.raises(InputError, match=r"such as text_ids_0\.bin"):
+        feed(tmp_path, X, IDS)
+    np.arange(6).tofile(tmp_path / "text_ids_0.bin")
+    with pytest.raises(InputError, match="--shape text/ids:0:BxSIZE"):
+        feed(tmp_path, X, IDS)
+    (request,) = feed(tmp_path, X, IDS, shape=["text/ids:0:Bx3"]).make_inputs(2, 1)
+    assert (request["x"].tolist(), request[IDS.name].tolist()) == (SAMPLES.tolist(), [[0, 1, 2], [3, 4, 5]])
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [(bytes(20), "has 20 bytes.*has 16"), (b"", "has 0 bytes"), (b"\xff" * 16, "NaNs")]
+)
+def test_raw_bytes_that_do_not_fit_are_refused(tmp_path, content, words):
+    (path := tmp_path / "x.bin").write_bytes(content)
+    with pytest.raises(InputError, match=words):
+        feed(path)
+
+
+@pytest.mark.parametrize(("name", "save"), [("x.npy", np.save), ("x.npz", np.savez)])
+def test_nothing_is_unpickled(tmp_path, name, save):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    save(tmp_path / name, np.array([Trap()]))
+    with pytest.raises(InputError, match="without Python objects"):
+        feed(tmp_path / name)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_an_array_is_not_allocated_on_the_word_of_its_header(tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive, archive.open("x.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(
+            member, {"descr": "<f4", "fortran_order": False, "shape": (10**15,)}
+        )
+    with pytest.raises(InputError, match="cut short"):
+        feed(tmp_path)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_inputs_past_the_limit_are_refused_packed_or_not(tmp_path, monkeypatch, save):
+    monkeypatch.setattr(sample_files, "MAX_TOTAL_BYTES", 10_000)
+    save(tmp_path / "x.npz", x=np.zeros((1000, 4), np.float32))
+    with pytest.raises(InputError, match="above the limit"):
+        feed(tmp_path)
