@@ -1,11 +1,10 @@
 """What a run produces. The measuring side writes these records, and the store and the reports read them."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from bench_lib.errors import ExitStatus
 from bench_lib.findings import Finding
@@ -72,11 +71,14 @@ class Environment(Record):
     """By name: `tensorrt`, `cuda`, `driver`, `onnxruntime`, `python`, `streambench` and so on."""
     settings: dict[str, float | str] = Field(default_factory=dict)
     """What an administrator can change, such as `power_limit_w`."""
+    tool: str | None = None
+    """The other program that measured an imported run. Its history stays apart from streambench's own."""
 
     @property
     def label(self) -> str:
         """What produced the figures. Every output shows it."""
-        return f"{'TensorRT' if self.runtime == 'tensorrt' else 'ONNX Runtime'} on {self.device}"
+        runtime = "TensorRT" if self.runtime == "tensorrt" else "ONNX Runtime"
+        return f"{self.tool or runtime} on {self.device}"
 
 
 class ModelInfo(Record):
@@ -97,8 +99,8 @@ class RunHeader(Record):
     id: str
     kind: RunKind
     """Only `bench` runs join the nightly series."""
-    started: datetime
-    finished: datetime | None = None
+    started: AwareDatetime
+    finished: AwareDatetime | None = None
     method: str = METHOD
     commit: str | None = None
     environment: Environment

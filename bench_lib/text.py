@@ -37,3 +37,10 @@ def read_text(path: Path, *, limit_bytes: int) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not a text file.", "Check that it is the right file, saved as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """On one line, with control characters spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

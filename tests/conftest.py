@@ -41,6 +41,7 @@ def streambench(tmp_path):
             command, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True
         )
         assert "Traceback" not in result.stderr, result.stderr
+        assert "This is a bug" not in result.stderr, result.stderr
         assert result.returncode == status, result.stdout + result.stderr
         if "--json" in arguments and result.stdout:
             result.json = json.loads(result.stdout, parse_constant=refuse_constant)

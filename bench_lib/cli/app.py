@@ -1,45 +1,79 @@
-"""The entry point, and the one place where errors become messages and exit statuses.
+"""The entry point, and the table of verbs.
 
 Verbs import their heavy modules when they are called, so that `--help` stays quick.
 """
 
-import importlib
-import importlib.util
-import sys
+from collections.abc import Callable
+from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 
-from bench_lib.cli.output import print_error
-from bench_lib.errors import ExitStatus, StreambenchError
+from bench_lib.cli.accept import accept
+from bench_lib.cli.bench import bench
+from bench_lib.cli.boundary import error_boundary
+from bench_lib.cli.build import build
+from bench_lib.cli.check import check
+from bench_lib.cli.compare import compare
+from bench_lib.cli.doctor import doctor
+from bench_lib.cli.hazards import hazards
+from bench_lib.cli.import_ import import_
+from bench_lib.cli.init import init
+from bench_lib.cli.inspect import inspect
+from bench_lib.cli.lint import lint
+from bench_lib.cli.merge import merge
+from bench_lib.cli.output import stdout
+from bench_lib.cli.prune import prune
+from bench_lib.cli.regressions import regressions
+from bench_lib.cli.report import report
+from bench_lib.cli.run import run
+from bench_lib.cli.selftest import selftest
+from bench_lib.cli.trace import trace
 
-VERBS = {
-    "Measure and check": ("bench", "run", "check", "selftest"),
-    "Models and machines": ("build", "inspect", "doctor"),
-    "Ordering bugs in your own code": ("trace", "hazards", "lint"),
-    "History": ("regressions", "compare", "accept", "report"),
+VERBS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Measure and check": (init, bench, run, check, selftest),
+    "Models and machines": (build, inspect, doctor),
+    "Ordering bugs in your own code": (trace, hazards, lint),
+    "History": (regressions, compare, accept, report),
+    "The store": (import_, merge, prune),
 }
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+app = Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+for panel, verbs in VERBS.items():
+    for verb in verbs:
+        app.command(verb.__name__.removesuffix("_"), rich_help_panel=panel)(verb)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        stdout.print(f"streambench {version('streambench')}")
+        raise Exit
 
 
 @app.callback()
-def streambench() -> None:
-    """How fast is each TensorRT engine, is it still right at that speed, and what changed since yesterday?"""
+def streambench(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """How fast is each TensorRT engine, is it still right at that speed, and what changed since yesterday?
 
+    Exit status: 0 nothing wrong, 1 a fault or a regression, 2 bad input, 3 could not measure.
 
-for panel, verbs in VERBS.items():
-    for verb in verbs:
-        if importlib.util.find_spec(f"bench_lib.cli.{verb}"):
-            module = importlib.import_module(f"bench_lib.cli.{verb}")
-            app.command(verb, rich_help_panel=panel)(getattr(module, verb))
+    Examples:
+
+    * `streambench run model.onnx --batch 1,8 --streams 1,2` measures one model now.
+
+    * `streambench init model.onnx` and then `streambench bench` start a nightly history.
+    """
 
 
 def main() -> None:
-    try:
+    with error_boundary():
         app(prog_name="streambench")
-    except StreambenchError as error:
-        print_error(str(error))
-        sys.exit(error.exit_status)
-    except OSError as error:
-        print_error(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
-        sys.exit(ExitStatus.COULD_NOT_MEASURE)

@@ -9,6 +9,7 @@ from bench_lib.cli import flags
 from bench_lib.cli.output import print_json, print_warning, stdout
 from bench_lib.errors import ExitStatus
 from bench_lib.ordering.tracer import WORKSPACE_PREFIX
+from bench_lib.text import printable
 
 if TYPE_CHECKING:
     from bench_lib.ordering.explain import Explanation
@@ -49,7 +50,10 @@ def audit_as_json(result: "Audit") -> dict[str, Any]:
     from bench_lib.ordering.explain import explain, source_of
 
     explanations = explain(result.hazards)
-    entries: list[dict[str, Any]] = [
+    index_by_line = {
+        hazard.second.line: index for index, e in enumerate(explanations) for hazard in e.repeats
+    }
+    entries = (  # One at a time: a million of them would take half a gigabyte.
         {
             "first": hazard.first.line,
             "second": hazard.second.line,
@@ -59,13 +63,12 @@ def audit_as_json(result: "Audit") -> dict[str, Any]:
             "bytes": overlap.stop - overlap.start,
             "first_source": source_of(hazard.first.operation),
             "second_source": source_of(hazard.second.operation),
-            "explanation": index,
+            "explanation": index_by_line[hazard.second.line],
         }
-        for index, explanation in enumerate(explanations)
-        for hazard in explanation.repeats
-    ]
+        for hazard in result.hazards
+    )
     return {
-        "hazards": sorted(entries, key=lambda entry: entry["second"]),
+        "hazards": entries,
         "explanations": [
             {"first": e.first, "second": e.second, "cause": e.cause, "cure": e.cure, "count": len(e.repeats)}
             for e in explanations
@@ -106,8 +109,3 @@ def _print_explanation(explanation: "Explanation") -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{f'{count:,}' if count else 'no'} {noun}{'' if count == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a name in the user's file cannot drive the terminal."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

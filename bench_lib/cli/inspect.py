@@ -9,6 +9,7 @@ from typer import Argument
 
 from bench_lib.cli import flags
 from bench_lib.cli.output import print_json, stdout
+from bench_lib.text import printable
 
 if TYPE_CHECKING:
     from bench_lib.jobs.inspect import OnnxFacts
@@ -51,7 +52,7 @@ def inspect(
     table.add_column(style="bold")
     table.add_column(overflow="fold")
     for label, text in rows:
-        table.add_row(label, _printable(text))
+        table.add_row(label, printable(text))
     stdout.print(f"{file}: {kind}, {decimal(facts.size_bytes)}")
     stdout.print(table, soft_wrap=False)
 
@@ -70,8 +71,3 @@ def _onnx_rows(facts: OnnxFacts) -> Iterator[tuple[str, str]]:
     if facts.external_data:
         yield "weights in", ", ".join(facts.external_data)
     yield "operators", ", ".join(f"{name}×{count}" for name, count in facts.operators.items())
-
-
-def _printable(text: str) -> str:
-    """Names come from the file, and must not steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -6,9 +6,10 @@ import typer
 from rich.text import Text
 
 from bench_lib.cli import flags
-from bench_lib.cli.hazards import counted, printable
+from bench_lib.cli.hazards import counted
 from bench_lib.cli.output import print_json, print_warning, stderr, stdout
 from bench_lib.errors import ExitStatus, InputError
+from bench_lib.text import printable
 
 if TYPE_CHECKING:
     from bench_lib.ordering.lint import Report

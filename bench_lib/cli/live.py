@@ -11,6 +11,8 @@ from bench_lib.results import CellResult, Environment
 
 class LiveProgress(Progress):
     def __init__(self) -> None:
+        # FORCE_COLOR makes Rich take a log for a terminal.
+        self._is_watched = stderr.is_terminal and stderr.file.isatty()
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.BarColumn(20),
@@ -18,7 +20,7 @@ class LiveProgress(Progress):
             progress.TextColumn("{task.description}", markup=False),
             console=stderr,
             transient=True,
-            disable=not stderr.is_terminal,
+            disable=not self._is_watched,
             redirect_stdout=False,
             refresh_per_second=4,  # Drawing takes CPU time from the measurement.
         )
@@ -30,7 +32,7 @@ class LiveProgress(Progress):
         return self
 
     def __exit__(self, *_: object) -> None:
-        if stderr.is_terminal:
+        if self._is_watched:
             self._bar.stop()
 
     def begin(self, environment: Environment, cells: int) -> None:
@@ -44,7 +46,7 @@ class LiveProgress(Progress):
 
     def finished(self, result: CellResult) -> None:
         self._bar.advance(self._task)
-        if not stderr.is_terminal:
+        if not self._is_watched:
             stderr.print(f"{result.cell}: {result.status}")
 
     def warn(self, message: str) -> None:

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bench_lib.cli import flags
-from bench_lib.cli.hazards import audit_as_json, audit_file, print_audit, printable
+from bench_lib.cli.hazards import audit_as_json, audit_file, print_audit
 from bench_lib.cli.output import print_json, print_warning, stdout
 from bench_lib.errors import ExitStatus, InputError
+from bench_lib.text import printable
 
 if TYPE_CHECKING:
     from bench_lib.ordering.hazards import Audit

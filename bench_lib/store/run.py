@@ -25,6 +25,10 @@ _TELEMETRY_TYPES = dict.fromkeys(TelemetrySample._fields, "float64") | {"throttl
 T = TypeVar("T")
 
 
+class NewerFormatError(InputError):
+    """A later streambench wrote the run."""
+
+
 class Run:
     """Every change is on disk by the time its method returns."""
 
@@ -45,7 +49,7 @@ class Run:
         try:
             fields = json.loads((folder / "run.json").read_bytes())
             if fields["format"] > FORMAT:
-                raise InputError(
+                raise NewerFormatError(
                     f"{folder} has store format {fields['format']}, and this streambench reads up to {FORMAT}.",
                     "Upgrade streambench.",
                 )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench_lib.errors import InputError
 from bench_lib.results import Environment, RunHeader, RunKind
-from bench_lib.store.run import FORMAT, Run
+from bench_lib.store.run import FORMAT, NewerFormatError, Run
 
 
 class Store:
@@ -36,12 +36,24 @@ class Store:
             ) from error
         return run
 
-    def runs(self, on_unreadable: Callable[[str], None]) -> list[Run]:
-        """Oldest first. A run that cannot be read is reported and left out, so that it costs only itself."""
-        runs = []
-        for header in self.folder.glob("runs/*/run.json"):
+    def runs(self, on_unreadable: Callable[[str], None], *, refuse_newer: bool = False) -> list[Run]:
+        """Oldest first. A run that cannot be read is reported and left out, so that it costs only itself.
+
+        A store with nothing but runs of a later streambench is refused, and with `refuse_newer` one with any.
+        """
+        runs, newer = [], []
+        # Not an empty folder: its writer may be about to save the header.
+        for folder in sorted({path.parent for path in self.folder.glob("runs/*/[!.]*.json")}):
             try:
-                runs.append(Run.open(header.parent))
+                runs.append(Run.open(folder))
+            except NewerFormatError as error:
+                newer.append(error)
             except InputError as error:
                 on_unreadable(f"left out a run: {error}")
+        if newer and (refuse_newer or not runs):
+            raise newer[-1]
+        if newer:
+            on_unreadable(
+                f"left out {f'{len(newer):,} runs, such as this' if newer[1:] else 'a run'}: {newer[-1]}"
+            )
         return sorted(runs, key=lambda run: run.header.started)

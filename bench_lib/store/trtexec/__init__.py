@@ -1,0 +1,1 @@
+"""The history that teams already have: trtexec's logs and `--exportTimes` files."""
