@@ -37,7 +37,7 @@ SYNCHRONIZATIONS = re.compile(r"cuda(Device|Thread|Stream|Event)Synchronize|cu(C
 ALLOCATIONS = re.compile(
     r"cuda(Malloc(Host|Managed|Pitch|3D|Array|3DArray)?|Free(Host|Array)?|Host(Alloc|Register|Unregister))"
     r"|cuMem(Alloc(Host|Managed|Pitch)?|Free(Host)?|Host(Alloc|Register|Unregister))"
-    r"|(cublas|cudnn)(Create|Destroy)|device_(malloc|free)"
+    r"|(cublas|cudnn)(Create|Destroy)|device_(malloc|free|vector)"
 )
 
 # The calls that queue work on their handle's stream. The libraries' others only describe or ask.

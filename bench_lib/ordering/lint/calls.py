@@ -73,6 +73,9 @@ def _calls_in(tokens: Sequence[Token]) -> Iterator[Call]:
                 yield Call(
                     tokens[name], arguments, token.end, scopes_before(tokens, name), _receiver(tokens, name)
                 )
+        elif token.text == "device_vector" and (close := _partner(tokens, index + 1, 1)):
+            if text_at(tokens, close + 1).isidentifier() and text_at(tokens, close + 2) in ("(", "{", "="):
+                yield Call(token, [], tokens[close + 2].end)  # A variable's constructor.
         elif token.text.isupper() and token.text.isidentifier() and text_at(tokens, index + 1) == ";":
             yield Call(token, [], token.end)  # Perhaps a macro without parameters.
 

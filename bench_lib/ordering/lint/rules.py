@@ -96,8 +96,7 @@ class Checker:
         subject = f"the launch of {call.name.text}" if call.name.text.isidentifier() else "this launch"
         if len(call.arguments) == 4 and self._is_default(call.arguments[3]):
             return self._on_default(call, subject, self._replace(call.arguments[3]))
-        # A macro may stand for several arguments, the stream among them.
-        if len(call.arguments) in (2, 3) and not self._is_stream(call.arguments[-1]):
+        if len(call.arguments) in (2, 3) and not self._may_end_in_a_stream(call):
             return self._on_default(call, subject, self._append(call, "0, " * (3 - len(call.arguments))))
         return None
 
@@ -106,13 +105,12 @@ class Checker:
         if len(arguments) > position:
             is_default = self._is_default(arguments[position])
             return self._on_default(call, name, self._replace(arguments[position])) if is_default else None
-        if not arguments or self._is_stream(arguments[-1]) or words(arguments[-1]) == ["__VA_ARGS__"]:
+        if not arguments or self._may_end_in_a_stream(call) or words(arguments[-1]) == ["__VA_ARGS__"]:
             return None
         if len(arguments) == position:
             return self._on_default(call, name, self._append(call))
-        return (
-            self._on_default(call, name, []) if "Symbol" in name else None
-        )  # Its offset and kind have defaults.
+        has_other_defaults = "Symbol" in name  # The offset and the kind.
+        return self._on_default(call, name, []) if has_other_defaults else None
 
     def _helper(self, call: Call) -> Violation | None:
         """One of the user's own functions that takes a stream."""
@@ -189,6 +187,11 @@ class Checker:
             word in own or "stream" in word.lower() or self._is_declared(word, r"cudaStream_t|CUstream")
             for word in words(argument)
         )
+
+    def _may_end_in_a_stream(self, call: Call) -> bool:
+        """Despite too few arguments, since a macro may stand for several."""
+        has_macro = any(word.isupper() for argument in call.arguments for word in words(argument))
+        return has_macro and self._is_stream(call.arguments[-1])
 
     def _is_private_fill(self, call: Call) -> bool:
         """As in a tuner: of its own memory, for its own blocking stream, which waits for the legacy one."""

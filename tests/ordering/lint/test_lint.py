@@ -248,3 +248,25 @@ def test_a_file_cut_off_anywhere_is_still_read(tmp_path):
     report = lint([tmp_path])
     assert report.files == len(text)
     assert {finding.rule for finding in report.findings} == {"default-stream"}
+
+
+def test_a_size_that_is_named_after_streams_is_not_taken_for_the_stream(check):
+    check("""
+void forward(float* out, cudaStream_t s) {
+    scale<<<streamSize / block, threadsPerStream>>>(out); //! default-stream
+    cudaMemsetAsync(out, 0, streamBytes); //! default-stream
+    cudaMemcpyToSymbolAsync(table, host, streamBytes); //! default-stream
+    scale<<<grid, block, SHARED_AND_STREAM>>>(out);
+    scale<<<grid, BLOCK_ON(s)>>>(out);
+    cudaMemcpyAsync(PAIR(out), 4, kind, s);
+}""")
+
+
+def test_a_device_vector_is_an_allocation_where_it_is_made(check):
+    check("""
+void forward(thrust::device_vector<float>& given, cudaStream_t s) {
+    thrust::device_vector<Pair<int, float>> sized(count); //! allocation
+    thrust::device_vector<float> copied = given; //! allocation
+    thrust::device_vector<float>& alias = given;
+    thrust::device_vector<float>::iterator first = given.begin();
+}""")
