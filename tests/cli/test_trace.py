@@ -37,7 +37,10 @@ def test_a_kept_trace_gives_the_same_hazards(trace, streambench):
 
 @pytest.mark.parametrize(
     ("ending", "said"),
-    [("import sys; sys.exit(7)", "exited with status 7"), ("import os; os.kill(os.getpid(), 9)", "signal 9")],
+    [
+        pytest.param("import sys; sys.exit(7)", "exited with status 7", marks=pytest.mark.slow),
+        ("import os; os.kill(os.getpid(), 9)", "signal 9"),
+    ],
 )
 def test_a_script_that_dies_is_checked_until_then_and_never_called_clean(trace, ending, said):
     assert said in trace(RACE + ending, status=1).stderr
@@ -65,6 +68,12 @@ def test_pytorch_leaves_the_verdict_open_only_if_it_used_the_gpu(trace, tmp_path
     assert ("PyTorch" in shown, "no hazards" in shown) == (used, not used)
 
 
+@pytest.mark.parametrize(("per_thread", "status"), [pytest.param("0", 0, marks=pytest.mark.slow), ("1", 1)])
+def test_stream_0_orders_no_other_once_it_is_per_thread(trace, monkeypatch, per_thread, status):
+    monkeypatch.setenv("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", per_thread)
+    trace(f"{MEMSET}cudart.cudaMemsetAsync(memory, 1, 64, cudart.cudaStreamCreate()[1])", status=status)
+
+
 def test_a_stream_from_an_untraced_library_leaves_the_verdict_open(trace):
     foreign = """
 import ctypes
@@ -75,6 +84,7 @@ cudart.cudaMemsetAsync(memory, 1, 64, stream.value)
     assert "not traced" in trace(MEMSET + foreign, status=3).stdout
 
 
+@pytest.mark.slow
 def test_the_module_names_of_cuda_12_record_each_call_once(trace, tmp_path):
     (tmp_path / "cuda").mkdir()
     (tmp_path / "cuda/cudart.py").write_text("from cuda.bindings.runtime import *")  # As in 12.6 to 12.9.
@@ -82,6 +92,7 @@ def test_the_module_names_of_cuda_12_record_each_call_once(trace, tmp_path):
     assert trace(script, status=1).stdout.endswith("1 hazard in 3 operations.\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_array", [False, True])
 def test_pinned_memory_is_named_as_unseen_unless_an_array_comes_to_lie_over_it(trace, has_array):
     download = f"""
@@ -96,6 +107,7 @@ print({"np.frombuffer(raw)" if has_array else "raw"}[0])
     ) != has_array
 
 
+@pytest.mark.slow
 def test_child_processes_are_traced_and_never_race_with_each_other(trace, tmp_path):
     (tmp_path / "worker.py").write_text(RACE)
     script = "import subprocess, sys\nfor _ in range(2): subprocess.run([sys.executable, 'worker.py'])"

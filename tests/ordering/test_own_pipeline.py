@@ -28,7 +28,8 @@ verifier._memcmp = memcmp
 """
 
 
-@pytest.mark.parametrize("flags", [[], pytest.param(["--no-graphs"], marks=pytest.mark.slow)], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--no-graphs"]], ids=str)
 def test_a_run_has_no_hazard_and_needs_every_wait_of_its_pipeline(
     streambench, gpu_env, tmp_path, cuda_driver, flags
 ):

@@ -6,6 +6,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable
+from ctypes import c_void_p
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -63,9 +64,8 @@ class _Calls:
     def memory(self) -> _Handlers:
         allocate = self._recorder.allocate
         return {
-            "Malloc MemAlloc MallocAsync MemAllocAsync MallocFromPoolAsync MemAllocFromPoolAsync": (
-                lambda pointer, size, *_: allocate(int(pointer), int(size))
-            ),
+            "Malloc MemAlloc": lambda pointer, size: allocate(int(pointer), int(size)),
+            "MallocAsync MemAllocAsync MallocFromPoolAsync MemAllocFromPoolAsync": self._allocate_on_stream,
             "MallocPitch MemAllocPitch": lambda pointer, pitch, _, rows, *__: allocate(
                 int(pointer), pitch * int(rows)
             ),
@@ -123,6 +123,11 @@ class _Calls:
     def _stream(self, stream: Any = None) -> int:
         return address_of(stream) or self._default_stream
 
+    def _allocate_on_stream(self, pointer: Any, size_bytes: int, *pool_and_stream: Any) -> None:
+        """The memory is the script's only once that stream gets here, so this counts as a write."""
+        self._recorder.allocate(int(pointer), int(size_bytes))
+        self._recorder.fill(int(pointer), int(size_bytes), self._stream(pool_and_stream[-1]), is_async=True)
+
     def _pin(self, pointer: Any, size_bytes: int, *_: Any, readable: bool = False) -> None:
         self._recorder.allocate(address_of(pointer), int(size_bytes), pinned=True, readable=readable)
         if importlib.util.find_spec("numpy"):
@@ -145,11 +150,9 @@ class _Calls:
 
     def _launch(self, *arguments: Any) -> None:
         stream, parameters = arguments[8:10]
-        values = (
-            parameters[0] if isinstance(parameters, tuple) else ()
-        )  # Else a raw array, of unknown length.
-        words = [int(value) for value in values if isinstance(value, int) or hasattr(value, "getPtr")]
-        self._recorder.launch(self._stream(stream), words)
+        values = parameters[0] if isinstance(parameters, tuple) else ()  # A raw array has no known length.
+        words = [value for value in values if isinstance(value, int | c_void_p) or hasattr(value, "getPtr")]
+        self._recorder.launch(self._stream(stream), map(address_of, words))
 
     def _copy_graph(self, copy: Any, original: Any, *_: Any) -> None:
         graphs = self._recorder.graphs

@@ -11,7 +11,7 @@ from .memory import address_of
 from .recorder import Recorder
 
 _UNKNOWN_FUNCTIONS = """
-    memcpy_atoa memcpy_atod memcpy_dtoa memcpy_peer memcpy_peer_async
+    memcpy_atoa memcpy_atod memcpy_dtoa memcpy_peer memcpy_peer_async register_host_memory
     memset_d2d8 memset_d2d16 memset_d2d32 memset_d2d8_async memset_d2d16_async memset_d2d32_async
 """
 
@@ -87,8 +87,7 @@ class _Allocations:
         patch(driver, "mem_alloc", lambda memory, size: self._on_device(memory, size))
         patch(driver, "mem_alloc_pitch", self._pitched)
         patch(driver, "pagelocked_empty", partial(self._pinned, True), on_result=arrays.watch)
-        for name in ("managed_empty", "register_host_memory"):
-            patch(driver, name, partial(self._pinned, False), on_result=arrays.watch)
+        patch(driver, "managed_empty", partial(self._pinned, False), on_result=arrays.watch)
         patch(
             driver.DeviceMemoryPool,
             "allocate",
@@ -103,7 +102,6 @@ class _Allocations:
         release = self._recorder.journal.patch_release
         release(driver.DeviceAllocation, "free", self._free)
         release(driver.PagelockedHostAllocation, "free", self._free)
-        release(driver.RegisteredHostMemory, "unregister", self._free)
 
     def _on_device(self, memory: Any, size_bytes: int) -> None:
         self._recorder.allocate(int(memory), int(size_bytes))

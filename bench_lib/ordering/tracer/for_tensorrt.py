@@ -62,6 +62,8 @@ class _Enqueues:
         stream_handle: Any,
         input_consumed: Any = None,
     ) -> None:
+        if input_consumed is not None:  # It comes in a capsule, not as an event.
+            self._recorder.journal.note("The input_consumed event of execute_async_v2 is not recorded.")
         if succeeded:  # Before TensorRT 10, each profile had bindings of its own.
             count = context.engine.num_io_tensors
             first = context.active_optimization_profile * count if len(bindings) > count else 0
@@ -91,7 +93,7 @@ class _Enqueues:
             else:
                 writes.append(recorder.device_write(int(address), _size_bytes(context, name)))
         if input_consumed:
-            recorder.work(stream, reads, scratch)
+            recorder.work(stream, reads)
             recorder.record(input_consumed, stream)
             reads = []
         recorder.work(stream, reads, scratch + writes)

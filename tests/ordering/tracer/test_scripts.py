@@ -1,6 +1,10 @@
 """Each script is correct as it stands. Without one of its cures, just that race must be named, by its lines."""
 
+from collections import defaultdict
+
 import pytest
+
+SLOW = pytest.mark.slow
 
 PYCUDA = {
     "upload": ("memcpy_htod_async(d_input, h_input, copies)", "execute_async_v3(stream_handle"),
@@ -23,10 +27,11 @@ DRIVER = {
     "result": ("cuGraphLaunch", ".tolist()"),
 }
 SCRIPTS = [
-    ("with_pycuda.py", "pycuda", PYCUDA, [pytest.mark.slow]),
+    ("with_pycuda.py", "pycuda", PYCUDA, [SLOW]),
     ("with_runtime.py", "cuda-bindings", RUNTIME, []),
     ("with_driver.py", "cuda-bindings", DRIVER, []),
 ]
+QUICK = {("with_runtime.py", "staging"), ("with_runtime.py", "context"), ("with_driver.py", "staging")}
 
 
 @pytest.mark.parametrize(
@@ -40,8 +45,10 @@ def test_a_correct_script_has_no_hazard_and_nothing_unseen(traced, script, drive
 @pytest.mark.parametrize(
     ("script", "driver", "cure", "race"),
     [
-        pytest.param(script, driver, cure, race, marks=marks, id=f"{script}-{cure}")
-        for script, driver, races, marks in SCRIPTS
+        pytest.param(
+            script, driver, cure, race, marks=[] if (script, cure) in QUICK else SLOW, id=f"{script}-{cure}"
+        )
+        for script, driver, races, _ in SCRIPTS
         for cure, race in races.items()
     ],
 )
@@ -59,10 +66,12 @@ def test_a_call_in_a_helper_is_shown_with_its_caller_and_a_loop_only_once(traced
     assert "(called from with_runtime.py:21)" in shown
 
 
+@SLOW
 def test_the_script_gets_the_answers_that_it_would_get_untraced(traced):
     assert traced("with_runtime.py", flags=()).stdout.startswith("0.0 True\n2.0 True\n4.0 True\nno hazards")
 
 
+@SLOW
 def test_contexts_that_were_given_the_same_scratch_memory_race(traced, tmp_path):
     (tmp_path / "shared.py").write_text("""
 import engines
@@ -80,3 +89,31 @@ cudart.cudaDeviceSynchronize()
 """)
     (hazard,) = traced("shared.py", status=1).json["hazards"]
     assert (hazard["buffer"], hazard["bytes"]) == ("device memory 2 from shared.py:5", 1 << 20)
+
+
+RARER = [("rarer_runtime.py", "cuda-bindings"), pytest.param("rarer_pycuda.py", "pycuda", marks=SLOW)]
+
+
+@pytest.mark.parametrize(("script", "driver"), RARER)
+def test_the_rarer_calls_have_no_hazard_when_used_rightly(traced, script, driver):
+    assert traced(script, driver=driver).json["conclusive"]
+
+
+@pytest.mark.parametrize(("script", "driver"), RARER)
+def test_each_race_of_the_rarer_calls_is_named_once(traced, tmp_path, script, driver):
+    marked = defaultdict(list)
+    for number, code in enumerate((tmp_path / script).read_text().splitlines(), start=1):
+        for name in code.partition("# race: ")[2].replace(",", "").split():
+            marked[name].append(f"{script}:{number}")
+    hazards = traced(script, driver=driver, without="all").json["hazards"]
+    found = [[hazard["first_source"], hazard["second_source"]] for hazard in hazards]
+    assert sorted(found) == sorted(marked.values())
+
+
+@SLOW
+def test_an_input_consumed_event_that_cannot_be_read_leaves_the_verdict_open(traced, tmp_path):
+    script = tmp_path / "rarer_runtime.py"
+    script.write_text(
+        script.read_text().replace("stream_handle=other", "stream_handle=other, input_consumed=1")
+    )
+    assert "execute_async_v2 is not recorded" in traced(script.name, status=3).json["notes"][0]

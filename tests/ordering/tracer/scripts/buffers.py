@@ -7,7 +7,7 @@ from cuda.bindings import runtime as cudart
 
 
 def checked(result):
-    assert result[0] == cudart.cudaError_t.cudaSuccess, result
+    assert not result[0], result
     return result[-1]
 
 

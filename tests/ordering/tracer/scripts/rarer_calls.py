@@ -1,0 +1,61 @@
+"""Adds to the stand-ins the calls that only users' scripts make. Import it before CUDA's packages."""
+
+from ctypes import POINTER, c_int, c_void_p
+
+from tests.standins.libcuda import contexts, host_event, host_stream, memory
+from tests.standins.libcuda.state import in_context, runtime_api, without_context
+from tests.standins.tensorrt_runtime.context import IExecutionContext
+
+
+@in_context("cuMemAllocManaged", "cuMemAllocAsync")
+@runtime_api("cudaMallocManaged", "cudaMallocAsync")
+def allocate(address: POINTER(c_void_p), size_bytes):
+    memory.allocate(address, size_bytes)
+
+
+@runtime_api("cudaFreeAsync")
+def free_async(address):
+    memory.free(address)
+
+
+@without_context("cuDeviceGetAttribute")
+def get_attribute(value: POINTER(c_int), attribute: c_int):
+    if attribute in (contexts.COMPUTE_CAPABILITY_MAJOR, contexts.COMPUTE_CAPABILITY_MINOR):
+        contexts.get_attribute(value, attribute)
+    else:
+        value[0] = 32  # GPUArray asks for the limits of a launch that these scripts never make.
+
+
+@in_context("cuFuncSetBlockShape")
+def set_block_shape():
+    """pycuda calls this before a launch that gives the shape again."""
+
+
+def launch(words, with_pointers=in_context["cuLaunchKernel"]):
+    """pycuda packs the arguments into one buffer instead. These scripts' kernels are empty, so none is run."""
+    return with_pointers(words) if words[9] else 0
+
+
+in_context["cuLaunchKernel"] = launch
+
+
+def set_input_consumed_event(self, event):
+    self._input_consumed = host_event(int(event))
+    return True
+
+
+def execute_async_v3(self, stream_handle, enqueue=IExecutionContext.execute_async_v3):
+    succeeded = enqueue(self, stream_handle)
+    if event := getattr(self, "_input_consumed", None):
+        host_stream(int(stream_handle)).record(event)
+    return succeeded
+
+
+def execute_async_v2(self, bindings, stream_handle, input_consumed=None):
+    return all(map(self.set_tensor_address, self.engine._ports, bindings)) and execute_async_v3(
+        self, stream_handle
+    )
+
+
+for method in (set_input_consumed_event, execute_async_v3, execute_async_v2):
+    setattr(IExecutionContext, method.__name__, method)
