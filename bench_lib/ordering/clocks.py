@@ -43,7 +43,10 @@ class Clocks:
         if line < stream.synchronized_line:
             line = stream.synchronized_line
         if stream.blocking:
-            return max(line, self._legacy.synchronized_line, waited.get(self._legacy, 0))
+            if line < self._legacy.synchronized_line:
+                line = self._legacy.synchronized_line
+            if line < (through_legacy := waited.get(self._legacy, 0)):
+                line = through_legacy
         return line
 
     def add_stream(self, name: str, *, blocking: bool) -> None:

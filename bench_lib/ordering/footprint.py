@@ -1,7 +1,7 @@
 """For each byte of one buffer, the last access of one stream to it."""
 
 from bisect import bisect_left, bisect_right
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from bench_lib.ordering.operations import HostAccess, Work
 
@@ -9,8 +9,9 @@ from bench_lib.ordering.operations import HostAccess, Work
 MAX_PAGE_PIECES = 256
 
 
-class Touch(NamedTuple):
-    """One access of one operation. Later ones compare greater."""
+@dataclass(slots=True)
+class Touch:
+    """One access of one operation."""
 
     line: int
     start: int
@@ -80,20 +81,25 @@ class _Pieces:
         first = bisect_right(self._page_starts, start) - 1
         starts, touches = self._starts[first], self._touches[first]
         low = bisect_right(starts, start) - 1
-        if low + 1 < len(starts) and end <= starts[low + 1]:
-            return touches[low]
-        if end <= starts[-1]:
-            return max(touches[low : bisect_left(starts, end, low)])
-        last = bisect_left(self._page_starts, end) - 1
-        if last == first:
-            return max(touches[low:])
-        high = bisect_left(self._starts[last], end)
-        return max(*touches[low:], *self._page_newest[first + 1 : last], *self._touches[last][:high])
+        within = touches[low : bisect_left(starts, end, low)]
+        if starts[-1] < end and (last := bisect_left(self._page_starts, end) - 1) != first:
+            within += self._page_newest[first + 1 : last]
+            within += self._touches[last][: bisect_left(self._starts[last], end)]
+        return _newest(within)
 
     def _split(self, page: int) -> None:
         starts, touches = self._starts[page], self._touches[page]
         half = len(starts) // 2
         self._starts[page : page + 1] = starts[:half], starts[half:]
         self._touches[page : page + 1] = touches[:half], touches[half:]
-        self._page_newest[page : page + 1] = max(touches[:half]), max(touches[half:])
+        self._page_newest[page : page + 1] = _newest(touches[:half]), _newest(touches[half:])
         self._page_starts.insert(page + 1, starts[half])
+
+
+def _newest(touches: list[Touch]) -> Touch:
+    """A plain loop, which for the usual few touches is faster than max() with a key."""
+    newest = _UNTOUCHED
+    for touch in touches:
+        if touch.line > newest.line:
+            newest = touch
+    return newest

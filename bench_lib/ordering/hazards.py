@@ -7,7 +7,7 @@ The host's accesses leave none: they come before everything that is submitted la
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from bench_lib.ordering.clocks import Clock, Clocks, Stream
 from bench_lib.ordering.footprint import Footprint, Touch
@@ -27,7 +27,8 @@ _Footprints = dict[Stream, Footprint]
 """With the stream that came last at the end."""
 
 
-class Hazard(NamedTuple):
+@dataclass(slots=True)
+class Hazard:
     first: Touch
     second: Touch
     buffer: str
@@ -118,14 +119,16 @@ class _Memory:
             for name, offset, size_bytes in accesses:
                 if not size_bytes:
                     continue
-                buffer, touch = (
-                    self._buffers[name],
-                    Touch(line, offset, offset + size_bytes, writes, operation),
-                )
-                rivals = [] if self._follows_every_write(buffer, touch, stream) else [buffer.written]
-                for footprints in (*rivals, buffer.read) if writes and buffer.read else rivals:
-                    if first := self._nearest_unordered(footprints, touch, stream, after_line):
-                        hazard, after_line = Hazard(first, touch, name), first.line
+                buffer = self._buffers[name]
+                touch = Touch(line, offset, offset + size_bytes, writes, operation)
+                first = None
+                if buffer.has_raced or not self._follows_every_write(buffer, touch, stream):
+                    first = self._nearest_unordered(buffer.written, touch, stream, after_line)
+                if writes and buffer.read:
+                    nearer_than = first.line if first else after_line
+                    first = self._nearest_unordered(buffer.read, touch, stream, nearer_than) or first
+                if first:
+                    hazard, after_line = Hazard(first, touch, name), first.line
                 buffer.has_raced |= hazard is not None  # A nearer hazard may have hidden one on this buffer.
                 if stream:
                     buffer.leave(stream, touch)
@@ -133,8 +136,8 @@ class _Memory:
 
     def _follows_every_write(self, buffer: _Buffer, touch: Touch, stream: Stream | None) -> bool:
         """A short cut for correct programs: one look-up, not one for each stream. It may say no wrongly."""
-        if buffer.has_raced or buffer.last_writes is None:
-            return not buffer.written
+        if buffer.last_writes is None:
+            return True
         last = buffer.last_writes.newest_within(touch.start, touch.end)
         if not isinstance(last.operation, Work):
             return True  # Untouched.

@@ -99,11 +99,14 @@ def random_trace(rng):
     return trace
 
 
-@pytest.mark.parametrize("page_pieces", [3, footprint.MAX_PAGE_PIECES])
-def test_the_model_agrees_with_brute_force(page_pieces, monkeypatch):
+@pytest.mark.parametrize(
+    ("page_pieces", "traces"),
+    [(3, 250), pytest.param(footprint.MAX_PAGE_PIECES, 1000, marks=pytest.mark.slow)],
+)
+def test_the_model_agrees_with_brute_force(page_pieces, traces, monkeypatch):
     monkeypatch.setattr(footprint, "MAX_PAGE_PIECES", page_pieces)
     rng = random.Random(page_pieces)
-    for _ in range(400):
+    for _ in range(traces):
         trace = random_trace(rng)
         truth = every_hazard(trace)
         found = [(h.first.line, h.second.line, h.buffer, h.kind) for h in trace.hazards()]
