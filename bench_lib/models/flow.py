@@ -111,7 +111,8 @@ class Flow:
 
     def upstream(self, ends: Iterable[str], passes: Callable[[str], bool]) -> list[str]:
         """The computed tensors that lead to `ends` through nothing but tensors that pass, in running order."""
-        wanted, found = set(ends), []
+        wanted = set(ends)
+        found: list[str] = []
         for node in reversed(self.nodes):
             if own := [name for name in node.output if name in wanted and name in self.data and passes(name)]:
                 found += reversed(own)

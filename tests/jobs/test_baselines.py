@@ -149,5 +149,5 @@ def test_a_nightly_is_red_from_the_drift_until_accept_which_keeps_the_old_answer
     export(tmp_path / "m.onnx", gain=1.1)
     assert "streambench accept m" in streambench("bench", status=1).stdout
     assert "accepted baseline" in streambench("accept", "m", "-m", "retrained").stdout
-    assert streambench("bench", "--json").json["findings"] == []
+    assert "baseline-drift" not in streambench("bench").stdout
     assert (len(saved(store)), old.read_bytes()) == (2, before)

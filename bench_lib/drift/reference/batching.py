@@ -7,7 +7,7 @@ import numpy as np
 
 from bench_lib.drift.reference.case import Case, ask
 from bench_lib.drift.reference.referee import Referee, Verdict, doubts
-from bench_lib.drift.reference.tolerance import float_precision
+from bench_lib.drift.reference.tolerance import UNKNOWN, own_precision
 from bench_lib.errors import StreambenchError
 from bench_lib.findings import Finding
 from bench_lib.models.flow import DYNAMIC_QUANTISERS, Flow, node_name
@@ -149,9 +149,11 @@ def _judge(referee: Referee, name: str, axes: Sequence[int], answer: Arrays, tri
 
 def _referee(case: Case) -> Referee:
     if case.flow and case.flow.operators & DYNAMIC_QUANTISERS:  # The effect is to be shown, not allowed for.
-        plain = case.referee(float_precision(case.flow, case.rig.device.info), case.itself)
-        return replace(plain, measure_noise=lambda _: None)
-    return case.referee(case.precision, case.itself)
+        return replace(case.referee(case.precision, case.itself), measure_noise=lambda _: None)
+    if not case.flow:
+        return case.referee(UNKNOWN if case.rig.device.info.kind == "cuda" else case.precision, None)
+    # Another batch size may get other kernels, and with them another last bit before each quantiser.
+    return case.referee(own_precision(case.flow, case.rig.device.info), case.itself)
 
 
 def _describe(verdict: Verdict, flow: Flow | None, trial: Trial) -> Finding:

@@ -8,7 +8,7 @@ from bench_lib.devices.protocol import Device
 from bench_lib.drift.golden import Golden
 from bench_lib.drift.reference.oracle import Oracle
 from bench_lib.drift.reference.referee import Referee
-from bench_lib.drift.reference.tolerance import FP16, FP32, Precision, own_precision
+from bench_lib.drift.reference.tolerance import FP16, FP32, Precision, float_precision
 from bench_lib.drift.solo import open_solo
 from bench_lib.models.files import ModelFile, find_model
 from bench_lib.models.flow import Flow
@@ -51,8 +51,9 @@ class Case:
 
     @cached_property
     def precision(self) -> Precision:
+        """Of the engine's floats. What quantisation adds is left to each comparison."""
         if self.flow:
-            return own_precision(self.flow, self.rig.device.info)
+            return float_precision(self.flow, self.rig.device.info)
         # Nothing tells what a plan or a user's kernels compute in, and on a GPU it is most often fp16.
         return FP16 if self.rig.device.info.kind == "cuda" else FP32
 

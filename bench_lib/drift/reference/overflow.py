@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, numpy_helper
+from onnx.external_data_helper import uses_external_data
 
 from bench_lib.drift.reference.batching import samples_of
 from bench_lib.drift.reference.case import Case
@@ -51,17 +52,11 @@ def _samples(case: Case) -> Iterator[Arrays]:
 
 
 def _infinite_weights(flow: Flow) -> set[str]:
-    """A mask is often a scalar minus infinity, on purpose."""
-    return {
-        name
-        for name, tensor in flow.weights.items()
-        if tensor.data_type == TensorProto.FLOAT16 and np.isneginf(_inline_halves(tensor)).any()
-    }
-
-
-def _inline_halves(tensor: TensorProto) -> np.ndarray[tuple[int], np.dtype[np.float16]]:
-    bits = tensor.raw_data or np.array(tensor.int32_data, np.uint16).tobytes()
-    return np.frombuffer(bits, np.float16)
+    """A mask holds minus infinity on purpose."""
+    inline = (
+        t for t in flow.weights.values() if t.data_type == TensorProto.FLOAT16 and not uses_external_data(t)
+    )
+    return {tensor.name for tensor in inline if np.isneginf(numpy_helper.to_array(tensor)).any()}
 
 
 def _first_overflow(flow: Flow, infinite: set[str], meant: set[str]) -> tuple[NodeProto, str] | None:

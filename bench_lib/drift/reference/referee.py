@@ -15,8 +15,8 @@ from bench_lib.tensors import Arrays
 
 # One run with random rounding shows the size of the effect, and not its worst.
 NOISE_HEADROOM = 4
-# An allowance beyond this would pass a real fault.
-MAX_CONCLUSIVE = 0.5
+# A difference beyond this, in size or in share, is worth a warning even where rounding explains it.
+MAX_CONCLUSIVE = 0.2
 
 Answers = Sequence[Arrays]
 
@@ -111,7 +111,10 @@ class Referee:
             return Verdict(errors, plain.overridden(chosen), is_wrong=False)
         wide = plain if chosen else self._widened(plain, errors)
         is_wrong = errors.exceed(wide.overridden(chosen))
-        is_vague = not is_wrong and max(wide.relative, wide.share) > MAX_CONCLUSIVE
+        capped = replace(
+            wide, relative=min(wide.relative, MAX_CONCLUSIVE), share=min(wide.share, MAX_CONCLUSIVE)
+        )
+        is_vague = not is_wrong and errors.exceed(capped)
         return Verdict(errors, wide.overridden(chosen), is_wrong, is_vague)
 
     def _widened(self, plain: Allowance, errors: Errors) -> Allowance:

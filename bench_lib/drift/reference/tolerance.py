@@ -23,14 +23,17 @@ class Precision:
     """The share of discrete answers that rounding may tip."""
 
 
-# TF32 and fp16 both keep 11 bits. TF32 rounds only the operands of products, and fp16 every tensor.
+# TF32 and fp16 both keep 11 bits. TF32 shortens only the operands of products.
+# fp16 rounds every tensor, and its kernels may sum in fp16 too.
 FP32 = Precision("fp32", 2**-21, 2e-4, 0.01)
-TF32 = Precision("TF32", 2**-11, 1e-2, 0.05)
-FP16 = Precision("fp16", 2**-11, 2e-2, 0.05)
+TF32 = Precision("TF32", 2**-11, 5e-3, 0.05)
+FP16 = Precision("fp16", 2**-10, 1e-2, 0.05)
 BF16 = Precision("bf16", 2**-8, 1e-1, 0.10)
 # Where both sides quantise, a last bit moves a value to the next step, and that spreads like any other noise.
 QUANTISED = Precision("quantised", 2**-8, 1.5e-1, 0.10)
-PRECISIONS = {precision.name: precision for precision in (FP32, TF32, FP16, BF16, QUANTISED)}
+# Without a graph nothing tells how far a model magnifies rounding, so only a gross change is a fault.
+UNKNOWN = Precision("unknown", 2**-10, 1e-1, 0.10)
+PRECISIONS = {precision.name: precision for precision in (FP32, TF32, FP16, BF16)}
 
 
 def coarsest(precisions: Iterable[Precision]) -> Precision:

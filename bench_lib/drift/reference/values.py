@@ -7,7 +7,7 @@ import numpy as np
 from bench_lib.drift.reference.case import Case
 from bench_lib.drift.reference.oracle import Oracle
 from bench_lib.drift.reference.referee import Referee, Verdict, doubts, inconclusive, outputs_named
-from bench_lib.drift.reference.tolerance import coarsest, float_precision, own_precision
+from bench_lib.drift.reference.tolerance import coarsest, own_precision
 from bench_lib.errors import InputError, StreambenchError
 from bench_lib.findings import Finding
 from bench_lib.suite.problems import suggest
@@ -55,8 +55,7 @@ def against_reference(case: Case) -> Iterator[Finding]:
 
 def reference_referee(case: Case, oracle: Oracle) -> Referee:
     """What quantisation loses against a float reference is no rounding, and is reported."""
-    engine = float_precision(case.flow, case.rig.device.info) if case.flow else case.precision
-    return case.referee(coarsest([engine, own_precision(oracle.flow, None)]), oracle)
+    return case.referee(coarsest([case.precision, own_precision(oracle.flow, None)]), oracle)
 
 
 def check_tolerances(names: Sequence[str], outputs: Sequence[str]) -> None:

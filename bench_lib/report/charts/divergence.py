@@ -56,7 +56,12 @@ def _error_by_layer(saved: Arrays, culprit: str | None) -> Chart:
         {
             "xaxis": {"title": {"text": "node, in running order"}, "tickformat": "d"}
             | ({"dtick": 1} if len(nodes) < 10 else {}),
-            "yaxis": {"title": {"text": "relative error"}, "type": "log", "exponentformat": "power"},
+            "yaxis": {
+                "title": {"text": "relative error"},
+                "type": "log",
+                "exponentformat": "power",
+                "dtick": 1,
+            },
         },
     )
 

@@ -12,6 +12,7 @@ from bench_lib.drift.reference.parsing import parser_findings
 from bench_lib.models.flow import Flow
 from bench_lib.models.graph import load_graph
 from bench_lib.runtimes.tensorrt.layers import read_layers
+from tests.standins.tensorrt_install import bindings_folder
 
 pytest.importorskip("tensorrt_rtx")
 
@@ -73,3 +74,22 @@ def test_a_window_that_the_parser_adds_is_an_error_at_its_node(model):
     (found,) = findings(model(IMAGE + f'{{ r = Relu(x)\n ["culprit"] y = {pool} }}'))
     assert (found.kind, found.severity, found.node) == ("parser-mismatch", "error", "culprit")
     assert "[4, 4], and TensorRT's layer [5, 5]" in found.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("major", ["10", "11"])
+def test_the_settings_that_are_read_exist_in_the_other_releases(run_python, major):
+    if not bindings_folder(major).exists():
+        pytest.skip("needs the bindings: run `python -m tests.standins.tensorrt_install`")
+    script = """
+        import tensorrt
+        from unittest.mock import MagicMock
+        from bench_lib.runtimes.tensorrt.layers import _READERS
+        for layer_type, (kind, read) in _READERS.items():
+            assert hasattr(tensorrt.LayerType, layer_type)
+            layer = MagicMock(spec=getattr(tensorrt, kind))
+            if layer_type == "RESIZE":
+                layer.nearest_rounding = tensorrt.ResizeRoundMode.FLOOR
+            read(layer)
+    """
+    run_python(script, {"PYTHONPATH": str(bindings_folder(major))})
