@@ -31,6 +31,7 @@ def test_the_json_lists_every_repeat_and_the_terminal_counts_them(hazards):
     assert 'Put line 2 on stream "s0": use the async form' in shown
 
 
+@pytest.mark.slow
 def test_the_cure_that_is_given_removes_the_hazard(hazards):
     trace = Trace()
     producer, consumer = trace.stream(blocking=True), trace.stream(blocking=True)

@@ -35,10 +35,11 @@ def test_a_kept_trace_gives_the_same_hazards(trace, streambench):
     assert streambench("hazards", "kept.jsonl", "--json", status=1).json["hazards"] == traced
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "said"),
     [
-        pytest.param("import sys; sys.exit(7)", "exited with status 7", marks=pytest.mark.slow),
+        ("import sys; sys.exit(7)", "exited with status 7"),
         ("import os; os.kill(os.getpid(), 9)", "signal 9"),
     ],
 )
@@ -47,6 +48,7 @@ def test_a_script_that_dies_is_checked_until_then_and_never_called_clean(trace, 
     assert trace(MEMSET + ending, status=3).stdout.startswith("Inconclusive.")
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_script_and_not_the_report(trace):
     interrupt = "import os, signal\nfor pid in (os.getppid(), os.getpid()): os.kill(pid, signal.SIGINT)"
     script = f"{RACE}import sys; sys.excepthook = lambda *_: None\n{interrupt}"
@@ -59,7 +61,7 @@ def test_a_run_that_recorded_nothing_says_so(trace):
     assert "no hazards" not in shown
 
 
-@pytest.mark.parametrize(("used", "status"), [(True, 3), (False, 0)])
+@pytest.mark.parametrize(("used", "status"), [(True, 3), pytest.param(False, 0, marks=pytest.mark.slow)])
 def test_pytorch_leaves_the_verdict_open_only_if_it_used_the_gpu(trace, tmp_path, used, status):
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/__init__.py").write_text("from . import cuda")
@@ -68,12 +70,14 @@ def test_pytorch_leaves_the_verdict_open_only_if_it_used_the_gpu(trace, tmp_path
     assert ("PyTorch" in shown, "no hazards" in shown) == (used, not used)
 
 
-@pytest.mark.parametrize(("per_thread", "status"), [pytest.param("0", 0, marks=pytest.mark.slow), ("1", 1)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("per_thread", "status"), [("0", 0), ("1", 1)])
 def test_stream_0_orders_no_other_once_it_is_per_thread(trace, monkeypatch, per_thread, status):
     monkeypatch.setenv("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", per_thread)
     trace(f"{MEMSET}cudart.cudaMemsetAsync(memory, 1, 64, cudart.cudaStreamCreate()[1])", status=status)
 
 
+@pytest.mark.slow
 def test_a_stream_from_an_untraced_library_leaves_the_verdict_open(trace):
     foreign = """
 import ctypes

@@ -29,9 +29,9 @@ DRIVER = {
 SCRIPTS = [
     ("with_pycuda.py", "pycuda", PYCUDA, [SLOW]),
     ("with_runtime.py", "cuda-bindings", RUNTIME, []),
-    ("with_driver.py", "cuda-bindings", DRIVER, []),
+    ("with_driver.py", "cuda-bindings", DRIVER, [SLOW]),
 ]
-QUICK = {("with_runtime.py", "staging"), ("with_runtime.py", "context"), ("with_driver.py", "staging")}
+QUICK = {("with_runtime.py", "staging"), ("with_runtime.py", "context")}
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,7 @@ cudart.cudaDeviceSynchronize()
 RARER = [("rarer_runtime.py", "cuda-bindings"), pytest.param("rarer_pycuda.py", "pycuda", marks=SLOW)]
 
 
+@SLOW
 @pytest.mark.parametrize(("script", "driver"), RARER)
 def test_the_rarer_calls_have_no_hazard_when_used_rightly(traced, script, driver):
     assert traced(script, driver=driver).json["conclusive"]
