@@ -17,9 +17,9 @@ def report(store: flags.Store = flags.DEFAULT_STORE, json: flags.Json = False) -
     from bench_lib.store.store import Store
 
     runs = require_runs(Store(store), print_warning)
-    publish(Store(store), print_warning)
     verdicts = judge_store(Store(store), runs, print_warning)
     page = write_site(Store(store), runs, verdicts, restyle=True)
+    publish(Store(store), print_warning)
     if json:
         print_json({"page": page, "runs": len(runs)})
         return

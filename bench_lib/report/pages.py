@@ -15,6 +15,7 @@ from bench_lib.report.headline import night_headline, run_headline
 from bench_lib.report.notices import history_note, notices
 from bench_lib.report.rendering import PACKAGE, asset, render, write_text
 from bench_lib.report.run_view import RunView
+from bench_lib.report.side_by_side import side_by_side
 from bench_lib.report.timeline import write_trace
 from bench_lib.store.run import Run
 from bench_lib.store.store import Store
@@ -61,9 +62,10 @@ def write_site(
         "dashboard.html",
         **context,
         others=[(other.run, night_headline(other), notices(other)) for other in verdicts[1:]],
+        comparison=side_by_side([verdict.run for verdict in verdicts]),
         explorer=explorer_data(verdicts),
         runs=[(run, run_headline(run)) for run in reversed(runs)],
-        asv_site=ASV_SITE if (store.folder / ASV_SITE).exists() else None,
+        asv_site=ASV_SITE if verdicts else None,  # Written after this page, since it takes longer.
     )
     return write_text(store.folder / "index.html", dashboard)
 

@@ -1,6 +1,7 @@
 """Drives asv for `publish`: python -m bench_lib.jobs.asv.sync STORE PROJECT [FRESH_RUN_ID]"""
 
 import itertools
+import json
 import math
 import os
 import re
@@ -28,8 +29,12 @@ PREFIX = "engines.Cells."
 
 def sync(store: Path, project: Path, fresh_id: str | None) -> int:
     conf = _configure(store, project)
-    runs = [run for run in Ledger(conf.repo, "").runs.values() if run.cells]
+    runs = [run for run in Ledger(conf.repo, "").runs.values() if run.concluded]
     if not runs:
+        return 0
+    _drop_damaged(store / "asv")
+    is_current = not _drop_orphans(conf, runs) and not any(_is_outdated(conf, run) for run in runs)
+    if is_current and fresh_id is None and Path(conf.html_dir, "info.json").exists():  # asv writes that last.
         return 0
     fresh = next((run for run in runs if run.header.id == fresh_id), None)
     status = _asv_run(conf, fresh or runs[-1], only_discover=fresh is None)
@@ -37,7 +42,6 @@ def sync(store: Path, project: Path, fresh_id: str | None) -> int:
     for run in runs:
         if _is_outdated(conf, run):
             _backfill(conf, benchmarks, run)
-    _drop_orphans(conf, runs)
     Publish.run(conf, pull=False)
     # asv counts a failed cell as a failure of its own, and the run has already reported that one.
     return 0 if fresh and any(cell.status == "failed" for cell in fresh.cells) else status
@@ -91,14 +95,25 @@ def _is_outdated(conf: Any, run: Run) -> bool:
     return not path.exists() or path.stat().st_mtime < (run.folder / "cells.json").stat().st_mtime
 
 
-def _drop_orphans(conf: Any, runs: list[Run]) -> None:
-    """Results of runs that have left the store, and machines without results, which a plain `asv run` leaves."""
+def _drop_damaged(folder: Path) -> None:
+    """asv writes its files in place, so a kill or a full disk can leave one that would stop it for good."""
+    for path in (*folder.glob("machines.json"), *folder.glob("results/**/*.json")):
+        try:
+            json.loads(path.read_bytes())
+        except ValueError:
+            path.unlink()
+
+
+def _drop_orphans(conf: Any, runs: list[Run]) -> bool:
+    """Results of runs that have left the store, and machines without runs, which a plain `asv run` leaves."""
     wanted = {_results_path(conf, run) for run in runs}
-    for path in set(Path(conf.results_dir).glob(f"*/*-{ThisEnvironment.name}.json")) - wanted:
+    orphans = set(Path(conf.results_dir).glob(f"*/*-{ThisEnvironment.name}.json")) - wanted
+    for path in orphans:
         path.unlink()
     for path in Path(conf.results_dir).glob("*/machine.json"):
         if len(list(path.parent.iterdir())) == 1:
             shutil.rmtree(path.parent)
+    return bool(orphans)
 
 
 def _backfill(conf: Any, benchmarks: Any, run: Run) -> None:
@@ -109,7 +124,7 @@ def _backfill(conf: Any, benchmarks: Any, run: Run) -> None:
     date_ms = int(run.header.started.timestamp() * 1000)
     results = Results(_machine(run) | {"python": name}, {}, commit_of(run), date_ms, name, name, {})
     results.load_data(conf.results_dir)
-    by_cell = {result.cell: result for result in run.cells}
+    by_cell = {result.cell: result for result in run.concluded}
     axes = tracks.axes(by_cell)
     for benchmark in (benchmarks[key] for key in benchmarks if key.startswith(PREFIX)):
         track = benchmark["name"].removeprefix(PREFIX)
