@@ -1,13 +1,12 @@
 """Raw samples are most of a store, and no verdict needs them."""
 
-import shutil
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from bench_lib.store.run import Run
 
-RAW_TABLES = ("requests", "telemetry")
+_RAW_FILES = ("requests/*", "telemetry/*", "lanes.json.gz")
 
 
 def prunable(runs: Sequence[Run], age: timedelta) -> dict[Run, int]:
@@ -16,18 +15,20 @@ def prunable(runs: Sequence[Run], age: timedelta) -> dict[Run, int]:
     last_nights = {run.header.environment.label: run for run in runs if run.header.kind == "bench"}
     started_before = datetime.now(UTC) - age
     return {
-        run: sum(file.stat().st_size for table in tables for file in table.iterdir())
+        run: sum(file.stat().st_size for file in files)
         for run in runs
         if run.header.finished and run.header.started < started_before and run not in last_nights.values()
-        if (tables := _raw_tables(run))
+        if (files := _raw_files(run))
     }
 
 
 def drop_samples(run: Run) -> None:
-    """Only deletes, so that it works on a full disk."""
-    for table in _raw_tables(run):
-        shutil.rmtree(table)
+    """Only deletes, so that it works on a full disk. The run's page shows the samples, and must be drawn again."""
+    for path in (run.folder / "index.html", *_raw_files(run)):
+        path.unlink(missing_ok=True)
 
 
-def _raw_tables(run: Run) -> list[Path]:
-    return [table for name in RAW_TABLES if (table := run.folder / name).is_dir() and not table.is_symlink()]
+def _raw_files(run: Run) -> list[Path]:
+    """Never through a link: those files are someone else's."""
+    found = (path for pattern in _RAW_FILES for path in run.folder.glob(pattern))
+    return [path for path in found if path.is_file() and not path.parent.is_symlink()]
