@@ -65,13 +65,22 @@ def _align_broadcasts(model: onnx.ModelProto) -> None:
     }
     del model.graph.node[:]
     for node in graph.node:
-        attributes = {attribute.name: attribute for attribute in node.attribute}
-        if "broadcast" in attributes and "axis" in attributes:
+        if (start := _take_axis(node)) is not None:
             whole, part = node.input
             if whole not in ranks or part not in ranks:
                 raise ValueError(f'the ranks of "{whole}" and "{part}" are not known.')
-            if axes := list(range(ranks[part], ranks[whole] - attributes["axis"].i % max(ranks[whole], 1))):
+            if axes := list(range(ranks[part], ranks[whole] - start % max(ranks[whole], 1))):
                 node.input[1] = f"{node.output[0]}/aligned"
                 model.graph.node.append(helper.make_node("Unsqueeze", [part], node.input[1:], axes=axes))
-            node.attribute.remove(attributes["axis"])
         model.graph.node.append(node)
+
+
+def _take_axis(node: onnx.NodeProto) -> int | None:
+    if node.op_type == "PRelu":
+        return 1  # Its slopes were always by channel.
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    if "broadcast" not in attributes or "axis" not in attributes:
+        return None
+    axis: int = attributes["axis"].i
+    node.attribute.remove(attributes["axis"])
+    return axis

@@ -16,7 +16,8 @@ from tests.graphs import SQUARE, write_model
 from tests.store.trees import contents
 
 LEGACY_BROADCAST = """old (float[N, 2, 3] x, float[2] bias) => (float[N, 2, 3] y) <float[2] bias = {10, 20}> {
-    y = Add<broadcast = 1, axis = 1>(x, bias)
+    below = Sub<broadcast = 1, axis = 1>(x, bias)
+    y = PRelu(below, bias)
 }"""
 
 
@@ -29,7 +30,7 @@ def test_an_opset_that_runtimes_refuse_is_converted_and_keeps_its_meaning(tmp_pa
     file = find_model(str(path))
     (request,) = feed_of(path).make_inputs(5, 1)
     (answer,) = onnxruntime.InferenceSession(file.path).run(None, request)
-    np.testing.assert_allclose(answer, request["x"] + np.float32([[10], [20]]))
+    np.testing.assert_allclose(answer, (request["x"] - [[10], [20]]) * [[10], [20]], rtol=1e-6)
     assert "opset 6" in file.notes[0]
     assert inspect_model(str(path)).opset == 6
 
