@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python $(PIP_INSTALL) --constraint constraints.txt
+
+OLDEST := .cache/oldest
+# Quick, and between them they reach every library that a plain install brings.
+OLDEST_TESTS := tests/models tests/suite tests/store tests/telemetry tests/ordering/lint tests/history/test_table.py \
+	tests/cli/test_app.py tests/jobs/test_asv.py tests/report/test_run_page.py tests/runtimes/test_onnxruntime.py
 
 # With an NVIDIA driver, TensorRT is installed; pycuda too, if there is an nvcc to compile it against.
 HAS_GPU := $(shell { nvidia-smi -L || ls /proc/driver/nvidia/gpus/*; } >/dev/null 2>&1 && echo yes)
 HAS_NVCC := $(shell command -v nvcc)
 EXTRAS ?= $(if $(HAS_GPU),tensorrt $(if $(HAS_NVCC),pycuda))
 
-.PHONY: help bench report bench-harness test test-all lint clean
+.PHONY: help bench report bench-harness test test-all test-oldest lint lock clean
 .DELETE_ON_ERROR:
 
 help: ## List the targets
@@ -26,10 +32,18 @@ bench-harness: $(VENV)/.extra-perf $(EXTRAS:%=$(VENV)/.extra-%) ## Compare the h
 test: $(VENV)/.extra-dev ## Run the tests that need no download and no browser
 	$(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS)
 
-test-all: lint ## Run the linters and every test: real pycuda, a browser and a hub model too
+test-all: lint test-oldest $(VENV)/.extra-fleet $(VENV)/.extra-perf ## Run the linters and every test: real pycuda, Ray, a browser and a hub model too
 	$(BIN)/python -m tests.standins.build_pycuda
 	$(BIN)/python -m tests.standins.tensorrt_install
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+test-oldest: $(OLDEST)/.ready ## Run a quick subset with every dependency at its lower bound
+	$(OLDEST)/bin/pytest --numprocesses 2 -m "not slow" $(OLDEST_TESTS)
+
+lock: | $(BIN)/python ## Fit constraints.txt to pyproject.toml (ARGS=--upgrade takes the newest of everything)
+	$(BIN)/python $(PIP_INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra fleet --extra perf --universal --python-version 3.11 \
+		--quiet --no-annotate --custom-compile-command "make lock" --output-file constraints.txt $(ARGS)
 
 lint: $(VENV)/.extra-dev ## Run ruff, mypy and import-linter
 	$(BIN)/ruff format --check .
@@ -44,7 +58,14 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("streambench needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
 
-$(VENV)/.base: pyproject.toml | $(BIN)/python
+$(OLDEST)/.ready: pyproject.toml tests/lower_bounds.py
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(PYTHON) tests/lower_bounds.py > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/python $(PIP_INSTALL) --constraint $(OLDEST)/bounds.txt --editable . \
+		cuda-bindings hypothesis pytest-timeout pytest-xdist
+	@touch $@
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 

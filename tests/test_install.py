@@ -1,0 +1,73 @@
+"""The package as its users get it: in an environment of its own, far from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.graphs import SQUARE, write_model
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+def call(*command, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    call(sys.executable, "-m", "venv", folder, cwd=folder)
+    return folder / "bin"
+
+
+@pytest.fixture
+def source(tmp_path):
+    """The working tree as a repository of its own, so that what is not yet committed is tested too."""
+    folder = tmp_path / "source"
+    shutil.copytree(REPOSITORY / "bench_lib", folder / "bench_lib")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(REPOSITORY / name, folder)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Everything"]):
+        call("git", *arguments, cwd=folder)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_init_and_bench_work_in_an_empty_folder(environment, source, tmp_path, origin):
+    pip, streambench = environment / "pip", environment / "streambench"
+    requirement = f"git+{source.as_uri()}"
+    if origin == "wheel":
+        call(pip, "wheel", "--no-deps", source, cwd=tmp_path)
+        (requirement,) = tmp_path.glob("*.whl")
+    call(pip, "uninstall", "--yes", "streambench", cwd=tmp_path)
+    call(pip, "install", "--no-compile", "-c", REPOSITORY / "constraints.txt", requirement, cwd=tmp_path)
+    shutil.rmtree(source)
+    (project := tmp_path / "project").mkdir()
+    models = [write_model(project / "square.onnx", SQUARE)] if origin == "git" else []
+
+    call(streambench, "init", *models, cwd=project)
+    night = call(streambench, "bench", "--runtime", "onnxruntime", "--duration", 0.1, "--json", cwd=project)
+
+    statuses = [cell["status"] for cell in json.loads(night.stdout)["cells"]]
+    assert statuses == ["ok"] * (6 if models else 18)
+    assert "asv reported a failure" not in night.stderr
+    assert all((project / "reports" / page).exists() for page in ("index.html", "asv/html/index.html"))
+    assert (
+        f"streambench[tensorrt] @ {'git+' * (origin == 'git')}file://"
+        in (project / ".github/workflows/nightly.yml").read_text()
+    )
+
+
+def test_the_lock_file_names_no_host_and_holds_only_pins():
+    lines = (REPOSITORY / "constraints.txt").read_text().splitlines()
+    assert all("==" in line.split()[0] and "/" not in line for line in lines if not line.startswith("#"))
