@@ -7,9 +7,6 @@ from collections.abc import Iterator
 from time import perf_counter, sleep
 from typing import Protocol
 
-# A schedule this far behind will not catch up, so the window ends there.
-MAX_BACKLOG_S = 1.0
-
 
 class Load(Protocol):
     def begin(self) -> None:
@@ -42,9 +39,15 @@ class ClosedLoop:
 class OpenLoop:
     """One schedule that all lanes draw from."""
 
-    def __init__(self, window_s: float, rate: float, *, poisson: bool, seed: int) -> None:
+    def __init__(
+        self, window_s: float, rate: float, *, poisson: bool, seed: int, max_backlog_s: float
+    ) -> None:
+        self.max_backlog_s = max_backlog_s
         self.fell_behind = False
-        self._offsets_s = itertools.takewhile(lambda at_s: at_s < window_s, _arrivals(rate, poisson, seed))
+        self.length_s = 0.0
+        """Up to the first arrival that was not taken, so that each request counts with the gap after it."""
+        self._window_s = window_s
+        self._offsets_s = _arrivals(rate, poisson, seed)
         self._lock = threading.Lock()
         self._start_s = 0.0
         self._next_s: float | None = None
@@ -58,7 +61,7 @@ class OpenLoop:
             due_s = self._next_s
             if due_s is None or (not is_idle and due_s > perf_counter()):
                 return None
-            if perf_counter() - due_s > MAX_BACKLOG_S:
+            if perf_counter() - due_s > self.max_backlog_s:
                 self.fell_behind, self._next_s = True, None
                 return None
             self._advance()
@@ -71,8 +74,8 @@ class OpenLoop:
             self._next_s = None
 
     def _advance(self) -> None:
-        offset_s = next(self._offsets_s, None)
-        self._next_s = None if offset_s is None else self._start_s + offset_s
+        self.length_s = next(self._offsets_s)
+        self._next_s = self._start_s + self.length_s if self.length_s < self._window_s else None
 
 
 def _arrivals(rate: float, poisson: bool, seed: int) -> Iterator[float]:

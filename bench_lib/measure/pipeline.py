@@ -62,9 +62,8 @@ class Flight:
             self._repeats[key] = self._pipeline.first_stream.rehearse(self._queue)
         self.enqueue_s, start_s = 0.0, perf_counter()
         self._repeats[key]()
-        self.enqueue_s = (
-            self.enqueue_s or perf_counter() - start_s
-        )  # Where the whole request became one call.
+        # `_queue` has timed the inference alone, unless the whole request became one call.
+        self.enqueue_s = self.enqueue_s or perf_counter() - start_s
 
     def fetch(self) -> None:
         """Download the last answer, where requests do not."""
@@ -138,7 +137,8 @@ class Pipeline:
 
     def _mark_checked(self, rows: Array, verifier: Verifier) -> None:
         rows["checked"] = self.transfers
-        if not self.transfers:  # Nothing was downloaded, so only each slot's last answer is there to check.
+        # Without transfers only each slot's last answer is there to check, and only if its input is still whole.
+        if not self.transfers and not self.lane.rig.layout.aliases:
             for request, flight in zip(reversed(range(len(rows))), reversed(self._flights), strict=False):
                 flight.fetch()
                 shapes = flight.slot.context.output_shapes()

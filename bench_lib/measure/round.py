@@ -22,6 +22,9 @@ WARM_UP_STEP_S = 0.1
 MAX_WARM_UP_STEPS = 20
 # A step that beats the best one before it by more than this is still warming.
 STEADY_GAIN = 0.02
+# A schedule that is behind by both of these will not catch up, so the window ends there.
+MAX_BACKLOG_S = 1.0
+MAX_BACKLOG_REQUESTS = 20
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class Round:
 class WarmUp:
     steady: bool
     queries_per_s: float
-    compute_s: float
+    slack_s: float
+    """What is left of one slot's inference once the other slot has downloaded and uploaded."""
 
 
 def measure_round(
@@ -59,14 +63,14 @@ def measure_round(
     with rig.open_lanes(window.streams) as lanes:
         pipelines = [Pipeline(lane, transfers=options.transfers, graph=graph) for lane in lanes]
         warmed = warm_up(pipelines)
-        inline = bool(expected and expected.suits_lane_thread(rig.device.info.kind, warmed.compute_s))
+        inline = bool(expected and expected.suits_lane_thread(rig.device.info.kind, warmed.slack_s))
         verifiers = [Verifier(lane, expected, inline=inline) for lane in lanes] if expected else []
-        load = _load(options, window)
+        load = choose_load(options, window, warmed)
         requests = drive(pipelines, load, verifiers)
     elapsed_s, overloaded = span_s(requests), False
     if isinstance(load, OpenLoop):
         requests["latency_ms"] = requests["end_to_end_ms"]  # Under a schedule, waiting is part of the answer.
-        elapsed_s = max(elapsed_s, window.length_s)
+        elapsed_s = max(elapsed_s, load.length_s)
         overloaded = load.fell_behind or (options.rate or 0) > warmed.queries_per_s
     requests["submitted_s"] -= window.origin_s
     requests["compute_start_s"] -= window.origin_s
@@ -84,7 +88,8 @@ def warm_up(pipelines: Sequence[Pipeline]) -> WarmUp:
         best_per_s = max(best_per_s, per_s)
         if steady:
             break
-    return WarmUp(steady, best_per_s, float(np.median(requests["compute_ms"])) / 1e3)
+    slack_ms = requests["compute_ms"] - requests["upload_ms"] - requests["download_ms"]
+    return WarmUp(steady, best_per_s, float(np.median(slack_ms)) / 1e3)
 
 
 def drive(pipelines: Sequence[Pipeline], load: Load, verifiers: Sequence[Verifier] = ()) -> Array:
@@ -122,10 +127,16 @@ def span_s(requests: Array) -> float:
     )
 
 
-def _load(options: Options, window: Window) -> Load:
+def choose_load(options: Options, window: Window, warmed: WarmUp) -> Load:
     if options.rate is None:
         return ClosedLoop(window.length_s, SLOTS_PER_LANE * window.streams)
-    return OpenLoop(window.length_s, options.rate, poisson=options.arrivals == "poisson", seed=window.number)
+    return OpenLoop(
+        window.length_s,
+        options.rate,
+        poisson=options.arrivals == "poisson",
+        seed=window.number,
+        max_backlog_s=max(MAX_BACKLOG_S, MAX_BACKLOG_REQUESTS / warmed.queries_per_s),
+    )
 
 
 def _drift(rig: Rig, expected: GoldenBytes, verifiers: Sequence[Verifier], window: Window) -> list[Finding]:

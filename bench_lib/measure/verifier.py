@@ -19,7 +19,7 @@ from bench_lib.tensors import Arrays, Shape
 SPARE_LANDINGS = 4
 # About what it costs to wake another thread, so a check this quick is never worth handing over.
 HANDOVER_S = 50e-6
-# The share of an inference that a check may take on the lane's thread. A GPU works on meanwhile; a CPU does not.
+# The share of a slot's slack that a check may take on the lane's thread. A GPU works on meanwhile; a CPU does not.
 INLINE_SHARE = {"cuda": 0.5, "host": 0.02}
 
 _memcmp = ctypes.CDLL(None).memcmp  # Releases the GIL, and allocates nothing.
@@ -55,8 +55,8 @@ class GoldenBytes:
             times_s.append(perf_counter() - start_s)
         return min(times_s)
 
-    def suits_lane_thread(self, device_kind: str, compute_s: float) -> bool:
-        return self.time_match_s() <= max(HANDOVER_S, INLINE_SHARE[device_kind] * compute_s)
+    def suits_lane_thread(self, device_kind: str, slack_s: float) -> bool:
+        return self.time_match_s() <= max(HANDOVER_S, INLINE_SHARE[device_kind] * slack_s)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def clock(monkeypatch):
 
 
 def begun(window_s, rate, poisson=False):
-    schedule = OpenLoop(window_s, rate, poisson=poisson, seed=1)
+    schedule = OpenLoop(window_s, rate, poisson=poisson, seed=1, max_backlog_s=1)
     schedule.begin()
     return schedule
 
@@ -44,3 +44,14 @@ def test_poisson_gaps_have_the_rate_and_the_spread_of_an_exponential(clock):
     schedule = begun(50, 100, poisson=True)
     gaps_s = np.diff(list(iter(lambda: schedule.take(True), None)))
     assert (gaps_s.mean(), gaps_s.std()) == pytest.approx((0.01, 0.01), rel=0.05)
+
+
+def test_short_poisson_windows_add_up_to_the_rate(clock):
+    requests = length_s = 0
+    for seed in range(2000):
+        schedule = OpenLoop(0.5, 4, poisson=True, seed=seed, max_backlog_s=1)
+        schedule.begin()
+        while schedule.take(True) is not None:
+            requests += 1
+        length_s += schedule.length_s
+    assert requests / length_s == pytest.approx(4, rel=0.05)

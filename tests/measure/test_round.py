@@ -138,6 +138,27 @@ def test_without_transfers_only_the_last_answers_count_as_checked(host, graph, m
     assert (requests["latency_ms"] == requests["compute_ms"]).all()
 
 
+def test_without_transfers_an_engine_that_overwrites_its_input_is_not_accused(host):
+    def in_place(x, y, context):
+        y += 1
+
+    requests = serve(host, Scripted(in_place, aliases={"y": "x"}), 9, transfers=False)
+    assert not requests["wrong"].any()
+    assert not requests["checked"].any()
+
+
+@pytest.mark.parametrize(("copy_ms", "inline"), [(0.1, True), (0.9, False)])
+def test_a_lane_checks_for_itself_only_in_time_that_the_copies_leave(host, monkeypatch, copy_ms, inline):
+    """A slot must be downloaded, checked and filled again while the other one computes."""
+    requests = np.ones(1, REQUEST_ROW)
+    requests["upload_ms"], requests["compute_ms"], requests["download_ms"] = copy_ms, 2, copy_ms
+    monkeypatch.setattr(rounds, "drive", lambda *_: requests)
+    monkeypatch.setattr(GoldenBytes, "time_match_s", lambda _: 0.8e-3)
+    with rig_of(host, Scripted()) as rig:
+        expected = GoldenBytes(rig, record_golden(rig))
+    assert expected.suits_lane_thread("cuda", rounds.warm_up([None]).slack_s) == inline
+
+
 def test_a_failure_on_one_lane_ends_the_round_and_frees_every_stream(host):
     def fail_on_lane_one(x, y, context):
         if context.lane == 1 and context.calls:
@@ -153,6 +174,26 @@ def test_under_a_schedule_latency_counts_from_the_scheduled_time(host):
     np.testing.assert_allclose(np.diff(measured.requests["submitted_s"]), [1 / 190] * 9, rtol=1e-4)
     assert (measured.requests["latency_ms"] == measured.requests["end_to_end_ms"]).all()
     assert measured.elapsed_s >= 0.05
+
+
+@pytest.mark.parametrize("rate", [2, 50])
+def test_a_rate_that_does_not_divide_the_window_is_not_overstated(host, rate):
+    measured = measure(host, Scripted(), rate=rate)
+    assert len(measured.requests) / measured.elapsed_s <= rate * 1.001
+
+
+def test_an_overloaded_round_counts_only_the_time_until_it_ended(host, monkeypatch):
+    monkeypatch.setattr(rounds, "MAX_BACKLOG_S", 0.02)
+    with rig_of(host, Scripted()) as rig:
+        measured = measure_round(rig, None, Options(rate=1e7), Window(1, 600, 1, 0.0), graph=False)
+    assert measured.overloaded
+    assert measured.elapsed_s == pytest.approx(rounds.span_s(measured.requests))
+
+
+def test_a_slow_engine_may_fall_many_of_its_own_requests_behind():
+    options, window = Options(rate=0.1, arrivals="poisson"), Window(1, 10, 1, 0.0)
+    slow, quick = (rounds.WarmUp(True, queries_per_s, 0) for queries_per_s in (0.5, 5000))
+    assert [rounds.choose_load(options, window, warmed).max_backlog_s for warmed in (slow, quick)] == [40, 1]
 
 
 @pytest.mark.parametrize(("rate", "overloaded"), [(1, False), (1e7, True)])

@@ -37,12 +37,9 @@ class HostEvent:
         return self.mark is None or self.mark.reached_s is not None
 
     def ms_since(self, earlier: Event) -> float:
-        try:
+        try:  # Cheaper than testing, on a path that each request takes four times.
             return (self.mark.reached_s - earlier.mark.reached_s) * 1e3  # type: ignore
-        except (
-            AttributeError,
-            TypeError,
-        ):  # Cheaper than testing, on a path that each request takes four times.
+        except (AttributeError, TypeError):
             raise DeviceError("an event was timed before it was recorded and done.") from None
 
     def close(self) -> None:
