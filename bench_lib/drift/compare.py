@@ -87,7 +87,9 @@ def typical_size(values: Array) -> float:
 
 @np.errstate(invalid="ignore", over="ignore")
 def _variation(first: Array, again: Array) -> Variation:
-    if first.shape != again.shape or not first.size:
+    if first.shape != again.shape:
+        return Variation(share=1.0)
+    if not first.size:
         return Variation()
     if not is_float(first.dtype):
         return Variation(share=float(np.mean(first != again)))
@@ -97,6 +99,8 @@ def _variation(first: Array, again: Array) -> Variation:
 
 @np.errstate(invalid="ignore", over="ignore")
 def _difference(name: str, expected: Array, actual: Array, variation: Variation) -> Difference | None:
+    if VARIATION_HEADROOM * variation.share >= 1:
+        return None  # Any answer is within that, and `Golden.doubts` says so.
     if expected.shape != actual.shape:
         return Difference(name, None, list(expected.shape), list(actual.shape), expected.size, expected.size)
     wrong = np.asarray(expected != actual)

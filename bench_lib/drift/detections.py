@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -63,14 +64,19 @@ def check_declared(layout: Detections, answer: Arrays) -> None:
         )
 
 
-def find_nms_layout(answer: Arrays) -> list[Detections]:
-    """Names settle this one, so it needs no declaration."""
-    for name, counts in answer.items():
-        if _COUNT_NAME.search(name):
-            tables = [other for other in answer if other != name and _are_counted_by(counts, [answer[other]])]
-            tables = [other for other in tables if answer[other].shape[1] == answer[tables[0]].shape[1]]
-            if tables:
-                return [Detections(outputs=tuple(tables), count=name)]
+def find_nms_layout(answers: Sequence[Arrays]) -> list[Detections]:
+    """A count's name settles this one, so it needs no declaration, as long as its values could be counts."""
+    first = answers[0]
+    for name in filter(_COUNT_NAME.search, first):
+        lengths = {
+            other: table.shape[1]
+            for other, table in first.items()
+            if other != name and _are_counted_by(first[name], [table])
+        }
+        capacity = statistics.mode(lengths.values()) if lengths else 0
+        if capacity and all(np.isin(answer[name], np.arange(capacity + 1)).all() for answer in answers):
+            tables = tuple(other for other, length in lengths.items() if length == capacity)
+            return [Detections(outputs=tables, count=name)]
     return []
 
 

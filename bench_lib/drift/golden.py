@@ -11,8 +11,9 @@ from bench_lib.runtimes.lane import Rig
 from bench_lib.suite.spec import Detections
 from bench_lib.tensors import Arrays
 
-REPEATS = 3
-REPEATED_INPUTS = 4
+# The whole pool runs a second time, since only its busiest input may vary, and its first few run twice more.
+SHORT_REPEATS = 2
+SHORT_REPEAT_INPUTS = 4
 # Variation beyond this share of an output's values is no longer rounding, and would hide real faults.
 MAX_VARIATION = 0.01
 
@@ -28,20 +29,25 @@ class Golden:
         """Warnings about whatever weakens a comparison with these answers."""
         if self.guessed:
             yield _undeclared_layout(self.guessed)
-        for name, variation in self.judge.variation.items():
-            size = max(typical_size(answer[name]) for answer in self.answers[:REPEATED_INPUTS])
-            if variation.share > MAX_VARIATION or variation.largest > MAX_VARIATION * size:
-                yield _unsteady(name, variation.largest, variation.share)
-        if not any(self.judge.difference(self.answers[0], other) for other in self.answers[1:]):
+        if unsteady := list(filter(self._is_unsteady, self.judge.variation)):
+            yield from (_unsteady(name, *self.judge.variation[name]) for name in unsteady)
+        elif not any(self.judge.difference(self.answers[0], other) for other in self.answers[1:]):
             yield _indistinct(len(self.answers))
+
+    def _is_unsteady(self, output: str) -> bool:
+        largest, share = self.judge.variation[output]
+        sizes = (typical_size(answer[output]) for answer in self.answers)
+        return share > MAX_VARIATION or (
+            largest > 0 and all(largest > MAX_VARIATION * size for size in sizes)
+        )
 
 
 def record_golden(rig: Rig) -> Golden:
     answers = _run_alone(rig, len(rig.pool))
     layouts, guessed = _detection_layouts(rig, answers)
     # Each repeat has a fresh context and the same history, so that leftover state cannot pass for variation.
-    repeats = [_run_alone(rig, min(REPEATED_INPUTS, len(answers))) for _ in range(REPEATS)]
-    pairs = [pair for repeat in repeats for pair in zip(answers, repeat, strict=False)]
+    counts = [len(answers), *[min(SHORT_REPEAT_INPUTS, len(answers))] * SHORT_REPEATS]
+    pairs = (pair for count in counts for pair in zip(answers, _run_alone(rig, count), strict=False))
     return Golden(answers, Judge.from_repeats(layouts, pairs), guessed)
 
 
@@ -54,7 +60,7 @@ def _detection_layouts(rig: Rig, answers: Sequence[Arrays]) -> tuple[list[Detect
     """All the layouts to compare by, and those of them that are guesses."""
     for layout in rig.layout.detections:
         check_declared(layout, answers[0])
-    known = list(rig.layout.detections) or find_nms_layout(answers[0])
+    known = list(rig.layout.detections) or find_nms_layout(answers)
     covered = {name for layout in known for name in (*layout.outputs, layout.count)}
     guessed = [layout for layout in guess_counted_layouts(answers) if layout.outputs[0] not in covered]
     return known + guessed, guessed

@@ -49,6 +49,12 @@ def test_an_engine_is_judged_beyond_its_own_variation():
     assert judge.difference(floats(1, 2), floats(1, 2.1))
 
 
+def test_a_shape_that_varies_between_identical_runs_is_variation_too():
+    judge = Judge.from_repeats((), [(floats(1, 2), floats(1))])
+    assert judge.difference(floats(1, 2), floats(3, 4, 5)) is None
+    assert judge.variation["y"].share == 1
+
+
 @given(st.integers(0, 10), st.integers(0, 999))
 def test_records_are_a_set_up_to_the_count(count, seed):
     rng, judge = np.random.default_rng(seed), Judge([COUNTED], {})
@@ -74,9 +80,21 @@ def test_nms_outputs_are_found_by_name_and_their_records_stay_together():
         return {"boxes": boxes, "scores": np.array([scores], np.float32), "num_dets": np.array([[2]])}
 
     expected = nms([1, 2, 0], [0.9, 0.8, 0])
-    judge = Judge(find_nms_layout(expected), {})
+    judge = Judge(find_nms_layout([expected]), {})
     assert judge.difference(expected, nms([2, 1, 7], [0.8, 0.9, 7])) is None
     assert judge.difference(expected, nms([2, 1, 0], [0.9, 0.8, 0]))
+
+
+@pytest.mark.parametrize("count", [2.5, 300, -1])
+def test_an_output_that_is_only_called_count_excuses_no_other_from_comparison(count):
+    answers = [{"count": np.array([n], np.float32), "density": np.ones((1, 8, 8))} for n in (0, count)]
+    assert find_nms_layout(answers) == []
+
+
+def test_a_segmenters_prototypes_are_not_taken_for_its_records():
+    shapes = {"proto": (1, 32, 4, 4), "boxes": (1, 100, 4), "scores": (1, 100)}
+    answer = {name: np.ones(shape) for name, shape in shapes.items()} | {"num_dets": np.array([[2]])}
+    assert find_nms_layout([answer]) == [Detections(outputs=("boxes", "scores"), count="num_dets")]
 
 
 def test_a_count_and_records_are_recognised_and_dense_outputs_are_not():

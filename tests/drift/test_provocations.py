@@ -71,6 +71,15 @@ def test_an_engine_that_rounds_differently_each_time_is_not_accused(host):
     assert findings_of(host, Scripted(unsteady)) == []
 
 
+def test_variation_that_only_the_last_input_brings_out_is_no_fault(host):
+    rng, last = np.random.default_rng(0), Scripted().make_inputs(2, 6)[-1]["x"]
+
+    def unsteady_when_busy(x, y, context):
+        y[:] = x + np.array_equal(x, last) * rng.uniform(-5e-4, 5e-4, x.shape)
+
+    assert findings_of(host, Scripted(unsteady_when_busy)) == []
+
+
 def test_an_engine_that_answers_at_random_never_passes(host):
     def random(x, y, context):
         y[:] = np.random.default_rng().random(x.shape)

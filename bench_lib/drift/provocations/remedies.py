@@ -55,7 +55,7 @@ REMEDIES = {
     "host-sync": Remedy(
         "warning",
         "enqueue waits for the device: a synchronisation, a plain cudaMemcpy or a cudaFree. Shapes that depend "
-        "on the data do so by design.",
+        "on the data do so by design, and an engine of a thousand kernels can fill the driver's launch queue.",
         "Remove the wait if you can. While it stays, copies cannot overlap compute and graphs cannot be used.",
     ),
     "serialises": Remedy(
