@@ -11,8 +11,8 @@ from bench_lib.results import CellResult
 
 # A smaller gain is not worth another context's memory.
 WORTHWHILE_GAIN = 1.1
-# With more noise than this, even a large gain could hide.
-CONCLUSIVE_NOISE = 0.25
+# While the interval reaches this far, nobody may be told that streams do not help.
+LARGE_GAIN = 1.25
 
 _EXPLANATIONS = {
     "helped": "More streams help, since the lanes run side by side",
@@ -42,12 +42,14 @@ class _Step:
         return speed(self.many) / speed(self.few)
 
     def reason(self, serialises: bool) -> str | None:
-        noise = math.hypot(self.few.throughput_margin or 0, self.many.throughput_margin or 0)
+        margins = (self.few.throughput_margin, self.many.throughput_margin)
+        noise = math.hypot(*(math.inf if margin is None else margin for margin in margins))
         if self.gain > max(WORTHWHILE_GAIN, 1 + noise):
             return "helped"
         if serialises:
             return "serialises"
-        return self.many.limit if self.gain < WORTHWHILE_GAIN and noise < CONCLUSIVE_NOISE else "unclear"
+        is_flat = self.gain < WORTHWHILE_GAIN and self.gain * (1 + noise) < LARGE_GAIN
+        return self.many.limit if is_flat else "unclear"
 
 
 def explain_streams(grid: Grid) -> Iterator[Advice]:

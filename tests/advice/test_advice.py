@@ -58,9 +58,21 @@ def test_a_serialising_engine_is_blamed_only_where_streams_did_not_help():
     assert (reasons(room=1), reasons(room=4)) == (["serialises"], ["helped"])
 
 
-def test_a_noisy_pair_of_cells_gets_no_explanation():
-    (found,) = advice("streams", cell(1, room=1), cell(4, room=1).replace(throughput_margin=0.5))
-    assert found.evidence["reason"] == "unclear"
+@pytest.mark.parametrize(
+    ("gain", "margin", "reason"),
+    [
+        (1, 0.5, "unclear"),
+        (1.08, 0.2, "unclear"),
+        (0.5, 0.3, "compute"),
+        (1, None, "unclear"),
+        (1.2, None, "unclear"),
+    ],
+)
+def test_streams_are_judged_only_as_far_as_the_intervals_allow(gain, margin, reason):
+    few = cell(1, room=1)
+    many = cell(4, room=1).replace(samples_per_s=gain * few.samples_per_s, throughput_margin=margin)
+    (found,) = advice("streams", few, many)
+    assert found.evidence["reason"] == reason
 
 
 def test_streams_go_unmentioned_with_one_count_or_under_a_schedule():
