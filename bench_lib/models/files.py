@@ -59,7 +59,7 @@ def _identify(path: Path, origin: HubFile | None = None) -> ModelFile:
     if not path.is_file():
         raise InputError(
             f"{path} is a folder, not a model file." if path.is_dir() else f"there is no file at {path}.",
-            "MODEL is an ONNX or engine file, hf://owner/repo/file, builtin:NAME or specimen:NAME.",
+            "Check the path. A model can also be given as hf://owner/repo/file or builtin:NAME.",
         )
     try:
         if plan := find_plan(path):
