@@ -62,10 +62,10 @@ def jittered(flow: Flow, amount: float) -> ModelProto:
     return model
 
 
-def alone(flow: Flow, node: onnx.NodeProto, values: Arrays) -> ModelProto:
+def alone(flow: Flow, node: onnx.NodeProto, values: Arrays, output: str) -> ModelProto:
     """A model of one node, with these values for its inputs."""
     weights = [numpy_helper.from_array(values[name], name) for name in dict.fromkeys(node.input) if name]
-    graph = helper.make_graph([node], "alone", [], [onnx.ValueInfoProto(name=node.output[0])], weights)
+    graph = helper.make_graph([node], "alone", [], [onnx.ValueInfoProto(name=output)], weights)
     return helper.make_model(
         graph, opset_imports=flow.model.opset_import, ir_version=max(flow.model.ir_version, 4)
     )

@@ -20,6 +20,8 @@ def settings(node: NodeProto, opset: int) -> Settings:
     """Empty for other operators."""
     if node.op_type in RESIZES:
         return _resize(written(node), is_old=node.op_type == "Upsample" or opset < 11)
+    if node.op_type == "MaxPool" and any(node.output[1:]):
+        return _window(written(node), "MaxPool") | {"storage_order": written(node).get("storage_order", 0)}
     if node.op_type in POOLS | {"Conv"}:
         return _window(written(node), node.op_type)
     return {}

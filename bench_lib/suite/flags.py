@@ -9,7 +9,15 @@ from pydantic import ValidationError
 
 from bench_lib.errors import InputError
 from bench_lib.suite.problems import first_problem, suggest
-from bench_lib.suite.spec import EVERY_OUTPUT, ModelSpec, RuntimeChoice, Suite, format_shape, refuse_huge_grid
+from bench_lib.suite.spec import (
+    EVERY_OUTPUT,
+    ModelSpec,
+    RuntimeChoice,
+    Suite,
+    Tolerance,
+    format_shape,
+    refuse_huge_grid,
+)
 
 _FLAG_BY_KEY = {
     "shapes": "shape",
@@ -59,7 +67,8 @@ def spec_from_flags(
     except ValidationError as error:
         problem = first_problem(error)
         if problem.is_unknown_key:
-            raise InputError(f"{problem.text}.", suggest(problem.keys[-1], ModelSpec.model_fields)) from error
+            section = Tolerance if problem.keys[0] == "tolerances" else ModelSpec
+            raise InputError(f"{problem.text}.", suggest(problem.keys[-1], section.model_fields)) from error
         raise InputError(f"for {_flag(problem.keys[0])}, {problem.text}.", "See --help.") from error
     refuse_huge_grid([spec])
     return spec

@@ -19,6 +19,7 @@ def test_shapes_are_read_as_trtexec_writes_them():
         ({"duration": float("nan")}, "--duration"),
         ({"shape": ["Bx128"]}, "input_ids:Bx128"),
         ({"shape": ["x:Bx-1"]}, "input_ids:Bx128"),
+        ({"tolerance": ["rel=1"]}, "relative, absolute, share"),
         ({"strems": 2}, 'Did you mean "streams"'),
     ],
 )

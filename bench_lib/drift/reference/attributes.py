@@ -37,14 +37,20 @@ def spell_own(node: NodeProto, own: Settings) -> str:
 
 
 def imitate(
-    flow: Flow, node: NodeProto, inputs: Arrays, wanted: Array, precision: Precision, hint: Settings
+    flow: Flow, tensor: str, inputs: Arrays, wanted: Array, precision: Precision, like: Settings
 ) -> Settings | None:
-    """The changes to the node's attributes that make it give `wanted`: those of `hint`, or else the fewest."""
+    """The changes to its node's attributes that make the tensor `wanted`: to `like`, or else the fewest.
+
+    Empty if the node gives those values as it stands.
+    """
     from bench_lib.runtimes.onnxruntime import Reference
 
-    for changes in chain([hint] if hint else [], _candidates(node, flow.opset)):
+    node = flow.producers[tensor]
+    hint = differing(settings(node, flow.opset), like)
+    hint |= differing(settings(_with(node, hint), flow.opset), like)  # Another mode heeds other attributes.
+    for changes in chain([{}, hint], _candidates(node, flow.opset)):
         try:
-            (values,) = Reference(alone(flow, _with(node, changes), inputs)).answer({}).values()
+            (values,) = Reference(alone(flow, _with(node, changes), inputs, tensor)).answer({}).values()
         except StreambenchError:  # This opset lacks the attribute.
             continue
         if not Errors("", [Pair(wanted, values, wanted.size)]).exceed(Allowance(precision.relative)):

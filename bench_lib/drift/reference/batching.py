@@ -127,7 +127,11 @@ def _output_axes(
 
 
 def _judge(referee: Referee, name: str, axes: Sequence[int], answer: Arrays, trial: Trial) -> list[Verdict]:
-    """By the axis that fits best, where several have the batch's size. A set is judged with its count."""
+    """A set is judged with its count.
+
+    Where several axes have the batch's size, the reading that fits best counts: any one of them, or all
+    at once, as in the scores of each image against each text.
+    """
     group = {name}.union(
         *(
             {*layout.outputs, layout.count or name}
@@ -135,16 +139,23 @@ def _judge(referee: Referee, name: str, axes: Sequence[int], answer: Arrays, tri
             if name in (*layout.outputs, layout.count)
         )
     )
+    readings = dict.fromkeys([*((axis,) for axis in axes), tuple(axes)]) if len(group) == 1 else [(0,)]
     verdicts = []
-    for axis in axes if len(group) == 1 else [0]:
-        expected = {member: answer[member].take(list(trial.places), axis) for member in group}
-        actual = {member: trial.answer[member].take(list(trial.places.values()), axis) for member in group}
+    for reading in readings:
+        expected = {member: _take(answer[member], [*trial.places], reading) for member in group}
+        actual = {member: _take(trial.answer[member], [*trial.places.values()], reading) for member in group}
         verdicts += [
             verdict for verdict in referee.verdicts([expected], [actual]) if verdict.errors.output == name
         ]
     # Another axis that grows with the batch, such as padding to the longest sample, leaves nothing to compare.
     comparable = [verdict for verdict in verdicts if verdict.errors.misshapen is None]
     return sorted(comparable, key=lambda verdict: verdict.is_wrong)[:1]
+
+
+def _take(array: Array, places: Sequence[int], axes: Sequence[int]) -> Array:
+    for axis in axes:
+        array = array.take(places, axis)
+    return array
 
 
 def _referee(case: Case) -> Referee:

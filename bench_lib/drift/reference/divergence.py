@@ -119,16 +119,26 @@ class Divergence:
 
     def _counterpart(self, name: str, missed: Sequence[str]) -> str | None:
         """A tensor that the model fails to reach, and that this one resembles in value or in its making."""
+        missed = [other for other in missed if other in self.reference.values]
         match = self.matches.get(name)
-        if match and match.tensor in missed and match.overall < MAX_LIKENESS_ERROR:
-            return match.tensor
-        siblings = [
-            other for other in missed if other in self.reference.values and self._share_an_input(name, other)
-        ]
+        near = (
+            match.tensor if match and match.tensor in missed and match.overall < MAX_LIKENESS_ERROR else None
+        )
+        if near and self._are_made_alike(name, near):
+            return near
+        # Values can mislead: the input of a Tanh is near its output. Steps that retrace to one input do not.
+        kin = [other for other in missed if self._are_made_alike(name, other)]
+        found = [other for other in kin if self._share_an_input(name, other)]
+        found = found or [other for other in kin[:1] if self._share_an_input(*self._step_back(name, other))]
+        if near and not found:
+            return near
         shape = self.model.values[name].shape
-        alike = [other for other in siblings if self._are_made_alike(name, other)]
-        alike = alike or [other for other in siblings if self.reference.values[other].shape == shape]
-        return min(alike, key=lambda other: self.compare(name, other).overall, default=None)
+        found = found or [
+            other
+            for other in missed
+            if self.reference.values[other].shape == shape and self._share_an_input(name, other)
+        ]
+        return min(found, key=lambda other: self.compare(name, other).overall, default=None)
 
     def _step_back(self, name: str, other: str) -> tuple[str, str]:
         """A node that does as its counterpart does, to another input, only passes an error on."""
@@ -162,7 +172,8 @@ class Divergence:
 
     @staticmethod
     def _inputs(side: Side, name: str) -> list[str]:
-        return [operand for operand in side.flow.producers[name].input if operand in side.values]
+        node = side.flow.producers.get(name)
+        return [operand for operand in node.input if operand in side.values] if node else []
 
     @np.errstate(invalid="ignore", over="ignore", divide="ignore")
     def compare(self, name: str, other: str) -> Match:

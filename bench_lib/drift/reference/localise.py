@@ -26,8 +26,8 @@ LOCALISED_KINDS = ("reference-mismatch", "non-finite")
 MAP_SIDE = 64
 # A tensor that is this far from every one of the reference's has no counterpart there.
 MAX_DRAWN_ERROR = 0.9
-# Quantised tensors mean nothing without their scale. The node that dequantises them shows their error.
 _EXPOSED_TYPES = FLOAT_TYPES | {TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL}
+_PIXEL_TYPES = {TensorProto.UINT8, TensorProto.INT8}
 
 
 def localise(case: Case, finding: Finding) -> Finding:
@@ -63,10 +63,13 @@ def _trials(case: Case, request: Arrays) -> Iterator[tuple[int, Arrays]]:
 
 
 def _inner(flow: Flow, untyped: bool) -> list[str]:
+    # Quantised tensors mean nothing without their scale. The node that dequantises them shows their error.
+    is_quantised = flow.operators & (QUANTISERS | {"DequantizeLinear"})
+    types = _EXPOSED_TYPES if is_quantised else _EXPOSED_TYPES | _PIXEL_TYPES
     return [
         name
         for name in flow.made_by(lambda node: not node.name.startswith(CAST_PREFIX))
-        if name in flow.data and (flow.types[name] in _EXPOSED_TYPES if name in flow.types else untyped)
+        if name in flow.data and (flow.types[name] in types if name in flow.types else untyped)
     ]
 
 
@@ -122,28 +125,25 @@ def _with_attributes(
     flow, precision = divergence.model.flow, divergence.precision
     node, other = flow.producers[pair[0]], oracle.flow.producers.get(pair[1])
     own = settings(node, flow.opset)
-    theirs = differing(own, settings(other, oracle.flow.opset)) if other else {}
+    like = settings(other, oracle.flow.opset) if other else {}
+    theirs = differing(own, like)
     inputs = Oracle(path, list(request), []).inner_values(request, filter(None, node.input))
     actual, expected = divergence.model.values[pair[0]], divergence.reference.values[pair[1]]
     name = f'"{node_name(node)}"'
-    if (
-        restoring := imitate(flow, node, inputs, expected, precision, theirs)
-        if not divergence.is_same_graph
-        else None
-    ):
-        shown, whose = (
-            theirs or restoring,
-            "the reference has" if theirs else "the reference computes as with",
-        )
+    shown, whose = theirs, "the reference has"
+    if restoring := imitate(flow, pair[0], inputs, expected, precision, like) or None:
+        if not theirs:
+            shown, whose = restoring, "the reference computes as with"
         cure = f"Set {spell(restoring)} on {name}. Run by itself, the node then gives the reference's values."
-    elif not theirs and (ignoring := imitate(flow, node, inputs, actual, precision, {})):
+    elif not theirs and (ignoring := imitate(flow, pair[0], inputs, actual, precision, {})):
         shown, whose, restoring = ignoring, "the engine computes as with", differing(ignoring, own)
         cure = (
             f"The runtime ignores {spell(restoring)} on {name}. Use a release that honours it, or a plugin."
         )
+    elif other and other.op_type != node.op_type and other.op_type in POOLS:
+        cure = f"The reference has {other.op_type} in the place of {name}."
     else:
-        shown, whose = theirs, "the reference has"
-        cure = f"No change of attributes alone restores the values of {name}: check its scales, sizes and indices."
+        cure = f"No change of attributes alone restored the values of {name}: check its scales, sizes and indices."
     ours = {key: own[key] for key in shown or own}
     return finding.replace(
         message=f"{finding.message} That has {spell_own(node, ours)}"

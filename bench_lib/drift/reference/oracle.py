@@ -42,6 +42,13 @@ class Oracle:
         self._inputs = inputs
         self._open = Reference
 
+    @property
+    def guessed_pairs(self) -> list[tuple[str, str]]:
+        """The model's inputs and outputs, with the reference's, where only their order chose among several."""
+        inputs = [(ours, theirs) for theirs, ours in self._sources.items() if ours != theirs]
+        outputs = [(ours, theirs) for ours, theirs in self.outputs.items() if ours != theirs]
+        return [pair for renamed in (inputs, outputs) if len(renamed) > 1 for pair in renamed]
+
     def answers(self, requests: Sequence[Arrays]) -> list[Arrays]:
         return self._renamed(map(self._open(self.path).answer, map(self._feed, requests)))
 

@@ -42,6 +42,11 @@ def fp16_range(case: Case) -> Iterator[Finding]:
         yield inconclusive(_PROVOCATION, f"the range of the inner values is unknown, since {error.cause}")
 
 
+def keep_in_fp32(case: Case) -> str:
+    means = ": --keep-fp32 NODE, or `keep_fp32` in the suite" if case.spec.precision == "fp16" else ""
+    return f"Keep that node, and those that read its result, in fp32{means}."
+
+
 def _samples(case: Case) -> Iterator[Arrays]:
     """One at a time where the model allows it, to bound the memory."""
     if case.model and case.model.feed.fixed_batch is None:
@@ -82,8 +87,7 @@ def _describe(case: Case, node: NodeProto, tensor: str, request: Arrays) -> Find
         "which ends at 65,504" + (f": in fp32 it reaches {peak:g}." if peak else "."),
         provocation=_PROVOCATION,
         cause="A kernel that computes in fp32, as the CPU's do, hides this. One that stores fp16 gives infinity.",
-        cure="Keep the node, and those that read its result, in fp32"
-        + (": --keep-fp32 NODE, or `keep_fp32` in the suite." if case.spec.precision == "fp16" else "."),
+        cure=keep_in_fp32(case),
         evidence={"tensor": tensor, "largest_value": peak},
     )
     return finding.with_arrays(inputs=request)

@@ -6,8 +6,9 @@ import numpy as np
 
 from bench_lib.drift.reference.case import Case
 from bench_lib.drift.reference.oracle import Oracle
+from bench_lib.drift.reference.overflow import keep_in_fp32
 from bench_lib.drift.reference.referee import Referee, Verdict, doubts, inconclusive, outputs_named
-from bench_lib.drift.reference.tolerance import coarsest, own_precision
+from bench_lib.drift.reference.tolerance import FP16, coarsest, own_precision
 from bench_lib.errors import InputError, StreambenchError
 from bench_lib.findings import Finding
 from bench_lib.suite.problems import suggest
@@ -15,7 +16,8 @@ from bench_lib.suite.spec import EVERY_OUTPUT
 
 _COMPARED = "Compared the answers with a reference."
 _GIVE_REFERENCE = (
-    "Give an ONNX model of standard operators with --reference, or with `reference` in the suite."
+    "Give an ONNX model of standard operators that takes the same inputs, batch size included, "
+    "with --reference, or with `reference` in the suite."
 )
 
 
@@ -85,14 +87,18 @@ def _mismatch(verdict: Verdict, case: Case) -> Finding:
 
 def _non_finite(verdict: Verdict, case: Case) -> Finding:
     errors = verdict.errors
+    cause = "A value left the range of its type or the domain of an operator, such as Log, Sqrt or Div."
+    cure = "Look at that node's operands, and for a clamp or an epsilon that only the reference has."
+    if case.precision == FP16:
+        cause = "A value outgrew its type (fp16 ends at 65,504), or vanished in it and was divided by."
+        cure = keep_in_fp32(case)
     return Finding(
         kind="non-finite",
         severity="error",
         message=f'output "{errors.output}" is NaN or infinite in {errors.overflowed.sum():,} of '
         f"{errors.actual.size:,} elements, where the reference is finite.",
-        cause="A value outgrew its type (fp16 ends at 65,504), or vanished in it and was divided by.",
-        cure="Keep that node, and those that read its result, in fp32"
-        + (": --keep-fp32 NODE, or `keep_fp32` in the suite." if case.spec.precision == "fp16" else "."),
+        cause=cause,
+        cure=cure,
     )
 
 
@@ -100,8 +106,10 @@ def _signed(finding: Finding, verdicts: Sequence[Verdict], oracle: Oracle, refer
     reference = f"ONNX Runtime {oracle.version} on {oracle.path.name}"
     names = [verdict.errors.output for verdict in verdicts]
     others = f" The same goes for {outputs_named(names[1:])}." if names[1:] else ""
+    guesses = ", ".join(f'"{ours}" with "{theirs}"' for ours, theirs in oracle.guessed_pairs)
+    pairing = f" The names differ, so their order paired {guesses}." if guesses else ""
     return finding.replace(
-        message=f"{finding.message}{others} The reference is {reference}.",
+        message=f"{finding.message}{others} The reference is {reference}.{pairing}",
         provocation=f"Compared the answers with {reference}, graph optimisations off, "
         f"allowing for {referee.precision.name} rounding.",
         evidence=verdicts[0].evidence()
@@ -126,6 +134,9 @@ def _not_compared(case: Case, oracle: Oracle, verdicts: Sequence[Verdict]) -> It
         ],
         ("The reference has NaN there for these inputs.", real_inputs): [
             errors.output for errors in passed if np.isnan(errors.expected).any()
+        ],
+        ("The reference is infinite throughout for these inputs.", real_inputs): [
+            errors.output for errors in passed if errors.size and np.isinf(errors.expected).all()
         ],
     }
     for (cause, cure), names in gaps.items():

@@ -49,6 +49,16 @@ def test_a_batch_axis_that_is_elsewhere_or_absent_is_no_fault(model, move, graph
     assert move(model(graph), batch="3") == []
 
 
+def test_scores_of_each_sample_against_each_other_move_along_both_axes(model, move):
+    scores = (
+        "(float[batch,3] x) => (float[batch,batch] y) { t = Transpose(x)\n s = MatMul(x, t)\n y = LAST(s) }"
+    )
+    assert move(model(scores.replace("LAST", "Tanh")), batch="1,4") == []
+    assert [found.kind for found in move(model(scores.replace("LAST", "Softmax")), batch="1,4")] == [
+        "batch-dependent"
+    ]
+
+
 def test_dynamic_quantisation_is_a_warning_that_says_why(model, move):
     graph = "{ q, scale, zero = DynamicQuantizeLinear(x)\n y = DequantizeLinear(q, scale, zero) }"
     (found,) = move(model(SIGNATURE + graph), batch="1,4")

@@ -114,6 +114,7 @@ def test_a_parser_that_ignores_attributes_of_opset_11_is_named_twice(model, stre
     }
 
 
+@pytest.mark.slow
 def test_a_difference_that_exposing_removes_is_not_blamed_on_a_node(model, streambench, gpu_env):
     fused = model("(float[batch,8] x) => (float[batch,8] y) { a = Exp(x)\n y = Relu(a) }")
     env = with_tensorrt(gpu_env(), wrong_when_fused=True)
@@ -168,6 +169,7 @@ def test_a_wrong_resize_in_the_detector_is_named_and_drawn(streambench, tmp_path
     assert "<h4>Where the errors lie</h4>" in page
 
 
+@pytest.mark.slow
 def test_external_data_and_the_python_interface_work_too(tmp_path):
     split = {"save_as_external_data": True, "size_threshold": 1024}
     wrong = save(wrong_detector(), tmp_path / "wrong.onnx", location="wrong.bin", **split)
@@ -179,7 +181,12 @@ def test_external_data_and_the_python_interface_work_too(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [node.name for node in resnet().graph.node if node.op_type in ("Conv", "Relu")]
+    "name",
+    [
+        pytest.param(node.name, marks=() if node.name in ("Conv_4", "Relu_2") else pytest.mark.slow)
+        for node in resnet().graph.node
+        if node.op_type in ("Conv", "Relu")
+    ],
 )
 def test_each_damaged_node_of_a_network_is_the_one_named(compare, tmp_path, name):
     model = renamed(resnet())
@@ -211,6 +218,92 @@ def test_the_steps_of_a_correct_rewrite_are_not_blamed(model, compare):
     (found,) = compare(model(rewrite), reference=model(reference))
     assert (found.node, found.evidence["restoring"]) == ("pool", {"count_include_pad": 1})
     assert "count_include_pad=0 (by default)" in found.message
+
+
+IMAGE = "(float[1,2,4,4] x) => (float[1,2,h,w] y) <float[4] s = {1,1,3,3}, float half = {0.5}>"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "cure"),
+    [
+        (
+            "y = MaxPool<kernel_shape=[2,2]>(x)",
+            "y = AveragePool<kernel_shape=[2,2]>(x)",
+            "The reference has AveragePool",
+        ),
+        (
+            'y = Resize<mode="linear">(x, "", s)',
+            'a = Resize<mode="linear">(x, "", s)\n y = Mul(a, half)',
+            "No change of attributes",
+        ),
+    ],
+)
+def test_the_runtime_is_not_blamed_for_a_node_that_it_computes_as_written(model, compare, ours, theirs, cure):
+    (found,) = compare(model(f"{IMAGE} {{ {ours} }}"), reference=model(f"{IMAGE} {{ {theirs} }}"))
+    assert found.cure.startswith(cure)
+    assert "the engine computes" not in found.message
+
+
+def test_a_cure_that_changes_the_mode_sets_the_rounding_of_that_mode(model, compare):
+    original = model(IMAGE + "{ y = Upsample(x, s) }", 9)
+    (found,) = compare(model(IMAGE + '{ y = Resize<mode="linear">(x, "", s) }'), reference=original)
+    assert found.evidence["restoring"] == {
+        "mode": "nearest",
+        "coordinate_transformation_mode": "asymmetric",
+        "nearest_mode": "floor",
+    }
+
+
+def test_a_wrong_resize_is_named_though_it_equals_another_branch(model, compare):
+    graph = (
+        IMAGE
+        + '{ a = Resize(x, "", s)\n ["second"] b = Resize<mode="MODE">(x, "", s)\n c = Tanh(b)\n y = Add(a, c) }'
+    )
+    ours, theirs = (model(graph.replace("MODE", mode)) for mode in ("nearest", "linear"))
+    (found,) = compare(ours, reference=theirs)
+    assert (found.node, found.evidence["restoring"]) == ("second", {"mode": "linear"})
+
+
+def test_a_wrong_resize_of_bytes_is_named(model, compare):
+    graph = """(uint8[1,1,4,4] x) => (uint8[1,1,8,8] y) <float[4] s = {1,1,2,2}> {
+        ["resize"] a = Resize<nearest_mode="MODE">(x, "", s)
+        y = Transpose<perm=[0,1,3,2]>(a) }"""
+    ours, theirs = (model(graph.replace("MODE", mode)) for mode in ("floor", "round_prefer_floor"))
+    assert [found.node for found in compare(ours, reference=theirs)] == ["resize"]
+
+
+def test_indices_in_another_storage_order_are_explained(model, compare):
+    graph = """(float[1,1,4,4] x) => (float[1,1,4,4] y) {
+        ["pool"] a, places = MaxPool<kernel_shape=[2,2], strides=[2,2], storage_order=ORDER>(x)
+        y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(a, places) }"""
+    (found,) = compare(model(graph.replace("ORDER", "1")), reference=model(graph.replace("ORDER", "0")))
+    assert (found.node, found.evidence["restoring"]) == ("pool", {"storage_order": 0})
+
+
+def test_a_mismatch_says_which_names_were_paired_by_their_order(model, compare):
+    ours = model("(float[1,4] x) => (float[1,4] p, float[1,4] q) { p = Tanh(x)\n q = Exp(x) }")
+    theirs = model("(float[1,4] in) => (float[1,4] b, float[1,4] a) { a = Tanh(in)\n b = Exp(in) }")
+    (found,) = compare(ours, reference=theirs)
+    assert 'their order paired "p" with "b", "q" with "a".' in found.message
+
+
+def test_nan_in_an_fp32_model_is_not_put_down_to_fp16(model, compare):
+    graph = '(float[1,4] x) => (float[1,4] y) { a = SIGN(x)\n ["root"] b = Sqrt(a)\n y = Neg(b) }'
+    (found,) = compare(model(graph.replace("SIGN", "Neg")), reference=model(graph.replace("SIGN", "Abs")))
+    assert (found.kind, found.node) == ("non-finite", "root")
+    assert "fp16" not in found.cause
+    assert "fp32" not in found.cure
+
+
+def test_an_output_that_is_infinite_throughout_does_not_pass_in_silence(model, compare):
+    (found,) = compare(model("(float[1,4] x) => (float[1,4] y) <float k = {0}> { y = Div(x, k) }"))
+    assert (found.kind, found.severity) == ("inconclusive", "warning")
+
+
+def test_the_cure_for_a_missing_reference_is_not_about_the_model(compare, tmp_path):
+    with pytest.raises(InputError, match=r"no file at .*gone\.onnx") as raised:
+        compare("builtin:resnet", reference=tmp_path / "gone.onnx")
+    assert "MODEL" not in raised.value.cure
 
 
 @pytest.mark.slow

@@ -91,9 +91,8 @@ def test_keeping_nothing_is_refused(model, compare, flags, message):
         compare(model(NORM), **flags)
 
 
-@pytest.mark.parametrize(
-    "flavour", [f if f == "11" else pytest.param(f, marks=pytest.mark.slow) for f in FLAVOURS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("flavour", FLAVOURS)
 def test_the_precision_reaches_the_engine_its_cache_the_method_and_the_command(
     model, streambench, gpu_env, flavour
 ):
@@ -108,6 +107,7 @@ def test_the_precision_reaches_the_engine_its_cache_the_method_and_the_command(
     assert "--keep-fp32 scale --precision fp16" in found["reproduce"]
 
 
+@pytest.mark.slow
 def test_the_real_builder_makes_a_smaller_engine_in_fp16(streambench):
     pytest.importorskip("tensorrt_rtx")
     full, half = (
