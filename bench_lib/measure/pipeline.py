@@ -105,6 +105,7 @@ class Pipeline:
         self.download_stream = lane.add_stream()
         self.first_stream = self.upload_stream if transfers else lane.stream
         first = lane.number * INPUTS_PER_LANE  # No two lanes share an input.
+        lane.rig.require_requests(first + INPUTS_PER_LANE)
         self.inputs = cycle(range(first, first + INPUTS_PER_LANE))
         self._flights = [Flight(self, graph=graph) for _ in range(SLOTS_PER_LANE)]
 

@@ -97,6 +97,13 @@ class Rig:
             finally:
                 self.device.synchronize()  # Not the lanes alone: a faulty engine leaves work on other streams.
 
+    def require_requests(self, count: int) -> None:
+        if len(self.pool) < count:
+            raise InputError(
+                f"this needs {count} different requests, and the workload made {len(self.pool)}.",
+                "Have make_inputs(batch, count) return `count` of them.",
+            )
+
     def read(self, landing: Staging, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         """A copy of the answer that has landed. `shapes` are the context's `output_shapes`."""
         return {

@@ -6,9 +6,10 @@ import pytest
 
 from bench_lib.devices.host import HostStream
 from bench_lib.drift.golden import record_golden
-from bench_lib.drift.provocations import Subject, gates
+from bench_lib.drift.provocations import Subject, cross_talk, gates
 from bench_lib.drift.specimens import SPECIMENS, find_specimen
 from bench_lib.drift.specimens.streams import YoloMemset
+from bench_lib.errors import InputError
 from tests.workloads import Scripted, findings_of, rig_of
 
 # Where one bug is truly several faults.
@@ -32,6 +33,27 @@ def specimen_findings(device, name):
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_specimen_is_blamed_for_its_own_fault_and_no_other(host, name):
     assert kinds(specimen_findings(host, name)) == {SPECIMENS[name].kind} | ALSO.get(name, set())
+
+
+@pytest.mark.parametrize("provoke", [gates.hold_lane, gates.hold_legacy_stream])
+def test_each_gate_catches_the_stray_memset_by_itself(host, provoke):
+    with closing(find_specimen("yolo-memset")(host)) as workload, rig_of(host, workload) as rig:
+        assert kinds(provoke(Subject(rig, record_golden(rig), lanes=2))) == {"off-stream-work"}
+
+
+def test_lanes_whose_gate_timed_out_were_not_released_together_and_do_not_pass(host, monkeypatch):
+    hold = HostStream.hold
+
+    def expire(stream, _):
+        gate = hold(stream, 0)
+        stream.synchronize()
+        return gate
+
+    monkeypatch.setattr(HostStream, "hold", expire)
+    with rig_of(host, Scripted()) as rig:
+        assert kinds(cross_talk.release_together(Subject(rig, record_golden(rig), lanes=2))) == {
+            "inconclusive"
+        }
 
 
 def test_a_finding_says_what_was_done_and_seen_and_keeps_the_arrays(host):
@@ -113,6 +135,11 @@ def test_state_that_grows_with_every_request_is_stale_output_and_not_noise(host)
         y[:] = x + context.calls
 
     assert kinds(found for found in findings_of(host, Scripted(counting)) if found.fails) == {"stale-output"}
+
+
+def test_a_workload_that_makes_one_request_is_told_to_make_more(host):
+    with rig_of(host, Scripted(), count=1) as rig, pytest.raises(InputError, match="made 1"):
+        Subject(rig, record_golden(rig), lanes=2)
 
 
 def test_ctrl_c_behind_a_gate_leaves_no_stream_held(host, monkeypatch):

@@ -1,5 +1,6 @@
 import threading
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from bench_lib.devices.host.stream import HostEvent, HostStream
 from bench_lib.drift.compare import Judge
 from bench_lib.drift.golden import record_golden
-from bench_lib.errors import DeviceError
+from bench_lib.errors import DeviceError, InputError
 from bench_lib.measure import round as rounds
 from bench_lib.measure.load import ClosedLoop
 from bench_lib.measure.pipeline import Pipeline
@@ -16,7 +17,8 @@ from bench_lib.measure.round import Window, drive, measure_round
 from bench_lib.measure.verifier import SPARE_LANDINGS, GoldenBytes, Verifier
 from bench_lib.results import REQUEST_ROW
 from bench_lib.suite.spec import Options
-from tests.workloads import Scripted, double, rig_of
+from bench_lib.tensors import Tensor
+from tests.workloads import FLOAT, Scripted, ScriptedContext, double, rig_of
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +84,20 @@ def test_one_wrong_answer_is_pinned_to_its_request(host, graph):
 
     requests = serve(host, Scripted(wrong_once), 17, graph=graph)
     assert np.flatnonzero(requests["wrong"]).tolist() == [16]
+
+
+def test_the_right_bytes_in_the_wrong_shape_are_a_wrong_answer(host, monkeypatch):
+    class SizedByData(Scripted):
+        def layout(self, pool):
+            self.dense = super().layout(pool)
+            return replace(self.dense, outputs=(Tensor("y", FLOAT, (-1, 16), capacity_bytes=128),))
+
+        def open_context(self, layout, bindings):
+            return super().open_context(self.dense, bindings)
+
+    # A golden's context makes six calls.
+    monkeypatch.setattr(ScriptedContext, "output_shapes", lambda self: {"y": (1 + (self.calls < 7), 16)})
+    assert serve(host, SizedByData(), 12)["wrong"].tolist() == [False] * 10 + [True] * 2
 
 
 def test_drift_names_the_lane_the_output_and_whose_answer_it_was(host):
@@ -157,6 +173,11 @@ def test_a_lane_checks_for_itself_only_in_time_that_the_copies_leave(host, monke
     with rig_of(host, Scripted()) as rig:
         expected = GoldenBytes(rig, record_golden(rig))
     assert expected.suits_lane_thread("cuda", rounds.warm_up([None]).slack_s) == inline
+
+
+def test_a_pool_too_small_for_the_lanes_is_refused(host):
+    with rig_of(host, Scripted(), count=5) as rig, pytest.raises(InputError, match="needs 6 different"):
+        measure_round(rig, None, Options(), Window(2, 0.05, 1, 0.0), graph=False)
 
 
 def test_a_failure_on_one_lane_ends_the_round_and_frees_every_stream(host):

@@ -21,6 +21,7 @@ class Subject:
         self.rig = rig
         self.golden = golden
         self.lanes = max(lanes, 2)
+        rig.require_requests(self.lanes)
         self.busiest, self.emptiest, *self.others = self._inputs_by_contrast()
         with open_solo(rig) as solo:
             solo.answer(self.emptiest)
