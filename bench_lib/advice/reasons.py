@@ -46,10 +46,11 @@ class _Step:
         noise = math.hypot(*(math.inf if margin is None else margin for margin in margins))
         if self.gain > max(WORTHWHILE_GAIN, 1 + noise):
             return "helped"
+        if self.gain >= WORTHWHILE_GAIN:
+            return "unclear"
         if serialises:
             return "serialises"
-        is_flat = self.gain < WORTHWHILE_GAIN and self.gain * (1 + noise) < LARGE_GAIN
-        return self.many.limit if is_flat else "unclear"
+        return self.many.limit if self.gain * (1 + noise) < LARGE_GAIN else "unclear"
 
 
 def explain_streams(grid: Grid) -> Iterator[Advice]:

@@ -20,7 +20,7 @@ def caveats(result: CellResult) -> Iterator[Finding]:
             kind="harness-bound",
             severity="warning",
             message="the lanes spent much of their time waiting for streambench, so the engine can serve more "
-            "requests than this. The compute time is still the engine's.",
+            "requests than this. The compute time may include some of that waiting.",
             cause="A request is over in less time than Python needs to queue the next.",
             cure="Use a larger batch, fewer streams, or --no-transfers.",
             evidence={"queries_per_s": result.queries_per_s, "latency_p50_ms": result.latency_p50_ms},

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
+from bench_lib.measure.pipeline import SLOTS_PER_LANE
 from bench_lib.results import Limit, SpikeCompany
 
 # trtexec's threshold: beyond it the device is waiting for the launches.
@@ -28,14 +29,21 @@ def overlap(requests: pd.DataFrame) -> float | None:
     return float(length_s.sum() / busy_s) if busy_s > 0 else None
 
 
-def limit(requests: pd.DataFrame, period_ms: float) -> Limit:
-    """The stage that a full lane waits for. It finishes a request every `period_ms`."""
+def limit(requests: pd.DataFrame, period_ms: float, *, copies_overlap: bool) -> Limit:
+    """The stage that a full lane waits for. It finishes a request every `period_ms`.
+
+    A GPU copies while it computes, so it could keep the pace of its slowest stage, if the slots sufficed.
+    """
     enqueue, upload, compute, download = (
         requests[f"{stage}_ms"].mean() for stage in ("enqueue", "upload", "compute", "download")
     )
     if enqueue > ENQUEUE_BOUND * compute and enqueue * requests["lane"].nunique() > period_ms / 2:
         return "enqueue"
-    if upload + compute + download < BUSY_LANE * period_ms:
+    in_turn = upload + compute + download
+    shortest_period_ms = (
+        max(upload, compute, download, in_turn / SLOTS_PER_LANE) if copies_overlap else in_turn
+    )
+    if shortest_period_ms < BUSY_LANE * period_ms:
         return "harness"
     return "copies" if max(upload, download) >= compute else "compute"
 

@@ -15,12 +15,19 @@ MIN_REQUESTS = {50: 1, 90: 50, 99: 500}
 
 
 def summarise(
-    cell: CellResult, requests: pd.DataFrame, telemetry: pd.DataFrame, *, measured_s: float, saturated: bool
+    cell: CellResult,
+    requests: pd.DataFrame,
+    telemetry: pd.DataFrame,
+    *,
+    measured_s: float,
+    saturated: bool,
+    copies_overlap: bool = False,
 ) -> CellResult:
     """The cell with the figures of these rounds. `saturated` lanes were kept full, not fed on a schedule."""
     wrong = int(requests["wrong"].sum())
     samples = len(requests) * cell.batch
     windows = _windows(requests)
+    period_ms = 1e3 * cell.streams * measured_s / len(requests)
     return cell.replace(
         status="drift" if wrong else "ok",
         reason=f"{wrong:,} of {requests['checked'].sum():,} checked answers were wrong" if wrong else None,
@@ -42,7 +49,7 @@ def summarise(
         **_conditions(telemetry, windows),
         energy_per_sample_j=_energy_j(telemetry, windows, samples),
         overlap=overlap(requests),
-        limit=limit(requests, 1e3 * cell.streams * measured_s / len(requests)) if saturated else None,
+        limit=limit(requests, period_ms, copies_overlap=copies_overlap) if saturated else None,
         spikes=len(find_spikes(requests)),
         spikes_with=spike_company(requests, telemetry),
     )

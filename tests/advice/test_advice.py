@@ -75,6 +75,11 @@ def test_streams_are_judged_only_as_far_as_the_intervals_allow(gain, margin, rea
     assert found.evidence["reason"] == reason
 
 
+def test_a_serialising_engine_is_not_blamed_beside_a_gain_that_is_merely_unsure():
+    (found,) = advice("streams", cell(1), cell(4).replace(throughput_margin=None), serialises=True)
+    assert found.evidence["reason"] == "unclear"
+
+
 def test_streams_go_unmentioned_with_one_count_or_under_a_schedule():
     assert advice("streams", cell(1, batch=1), cell(1, batch=2)) == []
     assert advice("streams", cell(1).replace(limit=None), cell(2).replace(limit=None)) == []

@@ -30,6 +30,22 @@ def test_rates_and_percentiles():
     assert (result.status, result.checked) == ("ok", 1001)
 
 
+@pytest.mark.parametrize(
+    ("copy_ms", "compute_ms", "copies_overlap", "limit"),
+    [(2, 5, False, "compute"), (2, 5, True, "harness"), (2, 10, True, "compute"), (6.6, 6.5, True, "copies")],
+)
+def test_where_copies_overlap_compute_they_do_not_fill_a_lanes_time(
+    copy_ms, compute_ms, copies_overlap, limit
+):
+    requests = np.zeros(100, REQUEST_ROW)  # One every 10 ms.
+    requests["upload_ms"], requests["compute_ms"], requests["download_ms"] = copy_ms, compute_ms, copy_ms
+    requests["submitted_s"] = np.arange(100) / 100
+    frames = round_frames(1, requests, [])
+    assert (
+        summarise(EMPTY, *frames, measured_s=1, saturated=True, copies_overlap=copies_overlap).limit == limit
+    )
+
+
 def test_too_few_requests_give_no_tail_and_no_interval():
     assert (summary(499).latency_p99_ms, summary(10).latency_p90_ms, summary(10).latency_margin) == (
         None,
