@@ -80,6 +80,11 @@ class Environment(Record):
         runtime = "TensorRT" if self.runtime == "tensorrt" else "ONNX Runtime"
         return f"{self.tool or runtime} on {self.device}"
 
+    @property
+    def unit(self) -> str:
+        """Which physical device: a GPU's UUID or, for a CPU, its host."""
+        return self.gpu_uuid or self.machine
+
 
 class ModelInfo(Record):
     name: str
@@ -92,6 +97,8 @@ class ModelInfo(Record):
     method: dict[str, str | int | float | bool] = Field(default_factory=dict)
     """Options that change what the figures mean. Other options start another series."""
     latency_budget_ms: float | None = None
+    measured_on: str | None = None
+    """On a cluster, the `Environment.unit` that loaded it last, if that is not the run's own."""
 
 
 class RunHeader(Record):
@@ -135,6 +142,10 @@ class CellResult(Record):
     """Whether every warm-up ended because the speed had settled."""
     graph: bool | None = None
     """Whether inference was a replayed graph."""
+    measured_on: str | None = None
+    """On a cluster, the `Environment.unit` that measured it, if that is not the run's own."""
+    lost: bool = False
+    """Whether it failed because its GPU or node went away, which says nothing of the model."""
 
     queries_per_s: float | None = None
     samples_per_s: float | None = None
@@ -173,7 +184,7 @@ class CellResult(Record):
 
     @property
     def is_settled(self) -> bool:
-        return self.stopped is not None or self.status in ("skipped", "failed")
+        return self.stopped is not None or (self.status in ("skipped", "failed") and not self.lost)
 
 
 class LayerTime(Record):

@@ -3,17 +3,28 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from bench_lib.cli import flags
-from bench_lib.cli.output import stdout
+
+DEFAULT_SUITE = Path("bench.toml")
 
 
 def bench(
-    suite: Annotated[Path, Argument(metavar="[SUITE]", help="The suite file.")] = Path("bench.toml"),
+    suite: Annotated[
+        Path | None, Argument(metavar="[SUITE]", help=f"The suite file: by default, {DEFAULT_SUITE}.")
+    ] = None,
     batch: flags.Batch = None,
     streams: flags.Streams = None,
     runtime: flags.Runtime = None,
+    device: flags.Device = None,
+    ray: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Measure on every GPU of a Ray cluster. `local` starts one."),
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Finish the run that was cut short or, with none, report the latest.")
+    ] = False,
     duration: flags.Duration = None,
     latency_budget: flags.LatencyBudget = None,
     profile: flags.Profile = False,
@@ -29,31 +40,32 @@ def bench(
     Flags override the suite, for every model. Exits 1 for an error finding, a cell that used to run and now
     fails, or a regression that nobody has accepted.
 
-    Example: `streambench bench bench.toml --store reports`
+    Examples: `streambench bench bench.toml --store reports`, `streambench bench --resume`,
+    `streambench bench --ray auto`
     """
     from bench_lib.cli.live import LiveProgress
-    from bench_lib.cli.outcome import print_run
-    from bench_lib.jobs.nightly import run_nightly
-    from bench_lib.report.history_text import verdict_text
-    from bench_lib.report.notices import verdict_json
+    from bench_lib.cli.outcome import print_night
+    from bench_lib.jobs.nightly import Nightly
     from bench_lib.store.store import Store
     from bench_lib.suite.file import load_suite
     from bench_lib.suite.flags import amend_suite
+    from bench_lib.suite.spec import Suite
 
-    amended = amend_suite(
-        load_suite(suite),
-        runtime=runtime,
-        batch=batch,
-        streams=streams,
-        duration=duration,
-        latency_budget=latency_budget,
-        profile=profile or None,
-        cpu_threads=cpu_threads,
-        **flags.switches(no_transfers=no_transfers, no_verify=no_verify, no_graphs=no_graphs),
-    )
+    def read_suite(path: Path | None) -> Suite:
+        return amend_suite(
+            load_suite(path or DEFAULT_SUITE),
+            runtime=runtime,
+            batch=batch,
+            streams=streams,
+            duration=duration,
+            latency_budget=latency_budget,
+            profile=profile or None,
+            cpu_threads=cpu_threads,
+            **flags.switches(no_transfers=no_transfers, no_verify=no_verify, no_graphs=no_graphs),
+        )
+
     with LiveProgress() as progress:
-        verdict, page = run_nightly(amended, Store(store), progress)
-    print_run(verdict.run, page, json=json, verdict=verdict_json(verdict))
-    if not json:
-        stdout.print("", *verdict_text(verdict), sep="\n")
-    raise Exit(verdict.exit_status)
+        nightly = Nightly(Store(store), progress, device, ray)
+        night = nightly.resume(suite, read_suite) if resume else nightly.run(read_suite(suite))
+    print_night(night, json=json)
+    raise Exit(night.exit_status)

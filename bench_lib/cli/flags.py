@@ -36,6 +36,10 @@ Runtime = Annotated[
     Literal["auto", "tensorrt", "onnxruntime"] | None,
     Option(help="`auto` is TensorRT where there is an NVIDIA GPU, and ONNX Runtime on the CPU elsewhere."),
 ]
+Device = Annotated[
+    str | None,
+    Option(metavar="INDEX|UUID", help="The GPU to use, among those that CUDA_VISIBLE_DEVICES leaves."),
+]
 Duration = Annotated[float | None, Option(metavar="SECONDS", help="A fixed measuring time for each cell.")]
 CpuThreads = Annotated[int | None, Option(metavar="N", help="ONNX Runtime threads a lane.")]
 NoTransfers = Annotated[bool, Option("--no-transfers", help="Time the inference alone, without copies.")]

@@ -25,6 +25,7 @@ class LiveProgress(Progress):
             refresh_per_second=4,  # Drawing takes CPU time from the measurement.
         )
         self._task = self._bar.add_task("finding the models", total=None)
+        self._cells = 0
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -39,7 +40,8 @@ class LiveProgress(Progress):
         stderr.print(
             f"{f'Measuring {cells} cell' + 's' * (cells > 1) if cells else 'Checking'} with {environment.label}"
         )
-        self._bar.update(self._task, total=cells or None)
+        self._cells += cells
+        self._bar.update(self._task, total=self._cells or None)
 
     def doing(self, activity: str) -> None:
         self._bar.update(self._task, description=activity)
@@ -48,6 +50,9 @@ class LiveProgress(Progress):
         self._bar.advance(self._task)
         if not self._is_watched:
             stderr.print(f"{result.cell}: {result.status}")
+
+    def note(self, message: str) -> None:
+        stderr.print(message)
 
     def warn(self, message: str) -> None:
         if message not in self._warned:

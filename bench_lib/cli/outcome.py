@@ -1,30 +1,51 @@
 """How `bench`, `run` and `check` end."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bench_lib.advice import advise
 from bench_lib.cli.output import print_json, stdout
+from bench_lib.report.history_text import verdict_text
+from bench_lib.report.notices import verdict_json
 from bench_lib.report.terminal import run_summary
 from bench_lib.store.run import Run
 
+if TYPE_CHECKING:
+    from bench_lib.jobs.nightly import Night
 
-def print_run(run: Run, page: Path, *, json: bool, **more_json: Any) -> None:
+
+def run_json(run: Run, page: Path) -> dict[str, Any]:
+    environment = run.header.environment
+    return {
+        "run": run.folder,
+        "runtime": environment.runtime,
+        "device": environment.device,
+        "report": page,
+        "models": run.header.models,
+        "cells": run.cells,
+        "findings": run.findings,
+        "advice": advise(run),
+    }
+
+
+def print_night(night: "Night", *, json: bool) -> None:
+    """In JSON the machine that fared worst stands at the top, so that a cluster's night reads like any other."""
     if json:
-        environment = run.header.environment
-        print_json(
-            {
-                "run": run.folder,
-                "runtime": environment.runtime,
-                "device": environment.device,
-                "report": page,
-                "models": run.header.models,
-                "cells": run.cells,
-                "findings": run.findings,
-                "advice": advise(run),
-                **more_json,
-            }
-        )
+        machines = [
+            run_json(each.run, night.page) | {"verdict": verdict_json(each)} for each in night.verdicts
+        ]
+        print_json(machines[0] | {"other_machines": machines[1:], "absent": night.absent})
+        return
+    for verdict in night.verdicts:
+        stdout.print(run_summary(verdict.run))
+    stdout.print(f"Report: {night.page}")
+    for verdict in night.verdicts:
+        stdout.print("", *verdict_text(verdict), sep="\n")
+
+
+def print_run(run: Run, page: Path, *, json: bool) -> None:
+    if json:
+        print_json(run_json(run, page))
         return
     stdout.print(run_summary(run))
     if run.header.kind == "check":

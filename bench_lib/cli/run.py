@@ -18,6 +18,7 @@ def run(
     keep_fp32: flags.KeepFp32 = None,
     suite: flags.FromSuite = None,
     runtime: flags.Runtime = None,
+    device: flags.Device = None,
     duration: flags.Duration = None,
     rate: Annotated[
         float | None, Option(metavar="PER_S", help="Send requests on a schedule, and count latency from it.")
@@ -51,6 +52,7 @@ def run(
             store=store,
             suite=suite,
             runtime=runtime,
+            device=device,
             batch=batch,
             streams=streams,
             shape=shape,

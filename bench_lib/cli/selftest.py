@@ -1,5 +1,7 @@
 """`streambench selftest`."""
 
+from contextlib import closing
+
 from typer import Exit
 
 from bench_lib.cli import flags
@@ -7,7 +9,7 @@ from bench_lib.cli.output import print_json, stdout
 from bench_lib.errors import ExitStatus
 
 
-def selftest(runtime: flags.Runtime = None, json: flags.Json = False) -> None:
+def selftest(runtime: flags.Runtime = None, device: flags.Device = None, json: flags.Json = False) -> None:
     """Prove on this device that `check` catches every specimen, and passes every corrected twin.
 
     Example: `streambench selftest`
@@ -17,12 +19,12 @@ def selftest(runtime: flags.Runtime = None, json: flags.Json = False) -> None:
     from rich.text import Text
 
     from bench_lib.cli.live import LiveProgress
-    from bench_lib.jobs.machine import choose_runtime, describe_machine
+    from bench_lib.jobs.machine import ThisMachine
     from bench_lib.jobs.selftest import run_selftest
 
-    with LiveProgress() as progress:
-        environment = describe_machine(choose_runtime(runtime or "auto"), with_runtime=False)
-        results = run_selftest(environment.runtime, progress)
+    with LiveProgress() as progress, closing(ThisMachine(runtime or "auto", device)) as machine:
+        (seat,) = machine.take_seats(progress, with_runtime=False)
+        environment, results = seat.environment, run_selftest(seat, progress)
     caught, clean = sum(result.caught for result in results), sum(result.twin_clean for result in results)
     if json:
         print_json({"device": environment.device, "specimens": results})

@@ -31,6 +31,7 @@ def changes_between(before: RunHeader, after: RunHeader, model: str | None = Non
         for change in model_changes(earlier[info.name], info)
     ]
     changes += _environment_changes(before, after)
+    changes += _moves(before, after, model)
     return sorted(changes, key=lambda change: not change.explains)
 
 
@@ -41,6 +42,19 @@ def model_changes(before: ModelInfo, after: ModelInfo) -> Iterator[Change]:
         yield Change(f"input shapes of {after.name}", _shapes(before), _shapes(after))
     for name, old, new in _differences(before.method, after.method):
         yield Change(f"{name} of {after.name}", old, new)
+
+
+def _moves(before: RunHeader, after: RunHeader, model: str | None) -> Iterator[Change]:
+    """On a cluster, a model need not be on the device that its run's header names."""
+    earlier = {info.name: info.measured_on for info in before.models}
+    for info in after.models:
+        if model in (None, info.name) and info.name in earlier and (earlier[info.name] or info.measured_on):
+            old, new = (
+                earlier[info.name] or before.environment.unit,
+                info.measured_on or after.environment.unit,
+            )
+            if old != new:
+                yield Change(f"device of {info.name}", old, new, explains=False)
 
 
 def _environment_changes(before: RunHeader, after: RunHeader) -> Iterator[Change]:

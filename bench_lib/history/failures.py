@@ -17,13 +17,13 @@ class Failure:
 
 def find_failures(machine: Machine) -> list[Failure]:
     """Among the cells of the machine's latest run, whether they failed or were skipped."""
-    waiting = {each.cell: each for each in machine.runs[-1].cells if each.status in ("failed", "skipped")}
+    waiting = {each.cell: each for each in machine.runs[-1].concluded if each.status in ("failed", "skipped")}
     first_bad: dict[CellResult, RunHeader] = {}
     failures = []
     for run in reversed(machine.runs):
         if not waiting:
             break
-        for earlier in run.cells:
+        for earlier in run.concluded:
             if not (result := waiting.get(earlier.cell)):
                 continue
             if earlier.status in ("failed", "skipped"):

@@ -106,7 +106,7 @@ def _machine(runs: list[Run], warn: Callable[[str], None]) -> Machine:
     for run in runs:
         options = {model.name: sorted(model.method.items()) for model in run.header.models}
         rechecks = read_rechecks(run, warn)
-        for result in run.cells:
+        for result in run.concluded:
             if result.status in ("ok", "drift"):
                 cell = result.cell
                 last_method[cell] = f"{run.header.method} {options.get(cell.model, [])}"

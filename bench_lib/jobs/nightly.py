@@ -1,54 +1,134 @@
 """`bench`: the suite, the verdict, asv, and then the pages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from filelock import FileLock
+
+from bench_lib.errors import ExitStatus, InputError
 from bench_lib.history.verdict import Verdict, judge_store
-from bench_lib.jobs import asv
+from bench_lib.jobs import asv, resuming
+from bench_lib.jobs.machine import DeviceChoice
 from bench_lib.jobs.progress import Progress
+from bench_lib.jobs.rechecking import recheck
 from bench_lib.jobs.scheduler import Scheduler
-from bench_lib.measure.summary import summarise
+from bench_lib.jobs.seats import Venue
+from bench_lib.jobs.sharing import side_by_side
+from bench_lib.jobs.starting import open_venue, start_night
 from bench_lib.report.pages import write_site
-from bench_lib.results import Cell, CellResult
-from bench_lib.store.rechecks import Recheck, save_rechecks
 from bench_lib.store.run import Run
 from bench_lib.store.store import Store
 from bench_lib.suite.spec import Suite
 
-
-def run_nightly(suite: Suite, store: Store, progress: Progress) -> tuple[Verdict, Path]:
-    """Returns the verdict on the new run, and the front page."""
-    scheduler = Scheduler(suite, "bench", progress)
-    run = scheduler.start(store)
-    progress.doing("judging the run against its history")
-    # Last, even if another writer has started a run since.
-    runs = [*(other for other in store.runs(progress.warn) if other.folder != run.folder), run]
-    verdicts = judge_store(store, runs, progress.warn)
-    if borderline := verdicts[0].borderline:
-        progress.warn(f"{len(borderline)} of {len(run.cells)} cells look slow, so they are measured again.")
-        _recheck(scheduler, borderline)
-        verdicts = judge_store(store, runs, progress.warn)
-    progress.doing("handing the run to asv")
-    asv.publish(store, progress.warn, project=suite.path and suite.path.parent, fresh=run)
-    progress.doing("drawing the pages")
-    return verdicts[0], write_site(store, runs, verdicts)
+_WORST_FIRST = (ExitStatus.FOUND_FAULT, ExitStatus.COULD_NOT_MEASURE, ExitStatus.OK)
 
 
-def _recheck(scheduler: Scheduler, cells: Sequence[Cell]) -> None:
-    run = scheduler.run
-    firsts = {result.cell: result for result in run.cells if result.cell in cells}
-    scheduler.measure_again(cells)
-    rechecks = [
-        Recheck(first=first, again=_later_rounds(run, first, pooled))
-        for pooled in run.cells
-        if (first := firsts.get(pooled.cell)) and pooled.rounds > first.rounds
-    ]
-    save_rechecks(run, rechecks)
+@dataclass(frozen=True)
+class Night:
+    verdicts: list[Verdict]
+    """One for each of its runs, the worst first."""
+    page: Path
+    absent: list[str]
+    """Why GPUs of the cluster took no part."""
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return self.verdicts[0].exit_status or (
+            ExitStatus.COULD_NOT_MEASURE if self.absent else ExitStatus.OK
+        )
 
 
-def _later_rounds(run: Run, first: CellResult, pooled: CellResult) -> CellResult:
-    """The second measurement by itself. Pooled with it, a passing slowdown would still show at half its size."""
-    tables = run.requests(first.cell), run.telemetry(first.cell)
-    requests, telemetry = (table[table["round"] > first.rounds] for table in tables)
-    measured_s = (pooled.measured_s or 0) - (first.measured_s or 0)
-    return summarise(pooled, requests, telemetry, measured_s=measured_s, saturated=pooled.limit is not None)
+@dataclass
+class Nightly:
+    store: Store
+    progress: Progress
+    device: DeviceChoice = None
+    ray: str | None = None
+    _absent: list[str] = field(default_factory=list)
+
+    def run(self, suite: Suite) -> Night:
+        runs = self.measure(suite)
+        return self._publish(runs, suite.path, is_fresh=self.ray is None)
+
+    def measure(self, suite: Suite) -> list[Run]:
+        earlier = self.store.runs(self.progress.warn)
+        with ExitStack() as held:
+            venue = open_venue(suite.runtime, self.device, self.ray, held)
+            schedulers = start_night(suite, venue, self.store, earlier, self.progress, held)
+            self._complete(schedulers, venue, earlier)
+        return [scheduler.run for scheduler in schedulers]
+
+    def resume(self, path: Path | None, read_suite: Callable[[Path | None], Suite]) -> Night:
+        """Finish the newest unfinished night of the suite at `path`, or of any. Failing one, report the latest."""
+        earlier = self.store.runs(self.progress.warn)
+        if not (nights := resuming.stored_nights(earlier, path)):
+            self.progress.note("There is no run to resume, so a new one starts.")
+            return self.run(read_suite(path))
+        with ExitStack() as held:
+            night = resuming.claim_unfinished(nights, held)
+            try:
+                if night:
+                    self._take_up(night, read_suite, earlier, held)
+            except InputError as error:
+                if nights[0].unfinished:
+                    raise
+                self.progress.warn(error.cause)  # A later night has made up for it.
+                night = None
+        shown = night or nights[0]
+        if not night:
+            self.progress.note(f"There is nothing to resume. The latest run is {shown.runs[0].header.id}.")
+        return self._publish(
+            shown.runs, shown.plan.suite if shown.plan else path, is_fresh=bool(night and not self.ray)
+        )
+
+    def _take_up(
+        self,
+        night: resuming.StoredNight,
+        read_suite: Callable[[Path | None], Suite],
+        earlier: Sequence[Run],
+        held: ExitStack,
+    ) -> None:
+        suite = resuming.planned_suite(night)
+        with suppress(InputError):  # The suite file is not needed, and may have gone.
+            if changed := list(resuming.changed_settings(suite, read_suite(suite.path))):
+                self.progress.warn(
+                    f"the run keeps the settings that it began with, despite {', '.join(changed)}."
+                )
+        own_gpu = None if self.ray else night.unfinished[0].header.environment.gpu_uuid
+        venue = open_venue(suite.runtime, own_gpu if self.device is None else self.device, self.ray, held)
+        self._complete(resuming.resume_night(night, suite, venue, self.store, self.progress), venue, earlier)
+
+    def _complete(self, schedulers: Sequence[Scheduler], venue: Venue, earlier: Sequence[Run]) -> None:
+        def complete(scheduler: Scheduler) -> None:
+            scheduler.measure(earlier)
+            recheck(scheduler, self.store, earlier, self.progress)
+            scheduler.finish()
+
+        self._absent += venue.absent
+        try:
+            seats = [seat for scheduler in schedulers for seat in scheduler.seats]
+            side_by_side([partial(complete, scheduler) for scheduler in schedulers], seats)
+        finally:
+            for header in (each.run.header for each in schedulers if not each.run.header.finished):
+                with suppress(OSError):  # The log may be on the disk that has filled.
+                    self.progress.note(f"Run {header.id} is unfinished. Add --resume to finish it.")
+
+    def _publish(self, own: Sequence[Run], suite: Path | None, *, is_fresh: bool) -> Night:
+        """The user's own asv benchmarks run only beside a fresh run, and only on the machine that made it."""
+        store, warn = self.store, self.progress.warn
+        self.progress.doing("handing the run to asv")
+        asv.publish(store, warn, project=suite and suite.parent, fresh=own[0] if is_fresh else None)
+        self.progress.doing("drawing the pages")
+        with FileLock(store.folder / ".pages.lock"):  # So that the last to draw has seen every run.
+            folders = {run.folder for run in own}
+            # Last, even if another writer has started a run since.
+            runs = [*(other for other in store.runs(warn) if other.folder not in folders), *own]
+            verdicts = judge_store(store, runs, warn)
+            ours = sorted(
+                verdicts[: len(own)], key=lambda v: (_WORST_FIRST.index(v.exit_status), v.machine.label)
+            )
+            page = write_site(store, runs, [*ours, *verdicts[len(own) :]])
+        return Night(ours, page, self._absent)

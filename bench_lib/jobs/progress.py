@@ -15,5 +15,8 @@ class Progress:
     def finished(self, result: CellResult) -> None:
         pass
 
+    def note(self, message: str) -> None:
+        pass
+
     def warn(self, message: str) -> None:
         pass

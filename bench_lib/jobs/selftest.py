@@ -4,11 +4,11 @@ from contextlib import closing
 
 from bench_lib.drift.specimens import SPECIMENS
 from bench_lib.jobs.checking import CHECK_ENVIRONMENT, check_batch
+from bench_lib.jobs.loss import loss_as_error
 from bench_lib.jobs.progress import Progress
+from bench_lib.jobs.seats import Seat
 from bench_lib.jobs.target import find_target
-from bench_lib.jobs.worker import Worker
 from bench_lib.record import Record
-from bench_lib.results import RuntimeName
 from bench_lib.suite.flags import spec_from_flags
 
 BATCH = 2
@@ -26,11 +26,11 @@ class SpecimenResult(Record):
         return self.expected in self.found
 
 
-def run_selftest(runtime: RuntimeName, progress: Progress) -> list[SpecimenResult]:
-    with closing(Worker(runtime, CHECK_ENVIRONMENT)) as worker:
+def run_selftest(seat: Seat, progress: Progress) -> list[SpecimenResult]:
+    with loss_as_error(), closing(seat.worker(CHECK_ENVIRONMENT)) as worker:
 
         def kinds_found(name: str) -> list[str]:
-            target = find_target(spec_from_flags(f"specimen:{name}"), runtime, None)
+            target = find_target(spec_from_flags(f"specimen:{name}"), seat.environment.runtime, None)
             worker.load(target.spec, target.origin)
             return list(
                 dict.fromkeys(finding.kind for finding in check_batch(worker, target, BATCH, progress))

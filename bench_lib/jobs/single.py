@@ -1,14 +1,20 @@
 """`run` and `check`: one model, from flags."""
 
+import shutil
+from contextlib import closing
 from pathlib import Path
 from typing import Any, get_args
 
-from bench_lib.errors import InputError
+from bench_lib.errors import InputError, StreambenchError
+from bench_lib.jobs.machine import DeviceChoice, ThisMachine
 from bench_lib.jobs.progress import Progress
 from bench_lib.jobs.scheduler import Scheduler
+from bench_lib.jobs.starting import find_targets, suite_commit, take_seats
 from bench_lib.jobs.station import WorkloadFactory
+from bench_lib.jobs.target import Target
 from bench_lib.report.pages import write_run_page
 from bench_lib.results import RunKind
+from bench_lib.store.journal import Journal
 from bench_lib.store.run import Run
 from bench_lib.store.store import Store
 from bench_lib.suite.file import load_suite
@@ -25,6 +31,7 @@ def run_one(
     store: Path | str = "reports",
     suite: Path | str | None = None,
     runtime: RuntimeChoice | None = None,
+    device: DeviceChoice = None,
     **flags: Any,
 ) -> Run:
     if runtime not in (None, *get_args(RuntimeChoice)):
@@ -36,10 +43,35 @@ def run_one(
         chosen = _from_suite(load_suite(Path(suite)), str(model), flags)
     else:
         chosen = Suite(models=(spec_from_flags(str(model), **flags),))
-    run = Scheduler(chosen.replace(runtime=runtime or chosen.runtime), kind, progress, workload).start(
-        Store(Path(store))
-    )
+    with closing(ThisMachine(runtime or chosen.runtime, device)) as machine:
+        run = measure_here(kind, chosen, machine, Store(Path(store)), progress, workload)
     write_run_page(run)
+    return run
+
+
+def measure_here(
+    kind: RunKind,
+    suite: Suite,
+    machine: ThisMachine,
+    store: Store,
+    progress: Progress,
+    workload: WorkloadFactory | None = None,
+) -> Run:
+    targets = (
+        [Target(spec, workload, in_process=True) for spec in suite.models]
+        if workload
+        else find_targets(suite, machine.runtime)
+    )
+    seats = take_seats(machine, targets, progress)
+    run = store.create_run(kind, seats[0].environment, suite_commit(suite))
+    scheduler = Scheduler(Journal(run), targets, seats, store, progress)
+    try:
+        scheduler.measure()
+    except StreambenchError:
+        if not run.cells and not run.findings:
+            shutil.rmtree(run.folder)
+        raise
+    scheduler.finish()
     return run
 
 

@@ -70,9 +70,9 @@ class Station:
     spec: ModelSpec
     workload: Workload
 
-    def __init__(self, runtime: RuntimeName) -> None:
+    def __init__(self, runtime: RuntimeName, gpu_index: int = 0) -> None:
         self._runtime = runtime
-        self.device: Device = CudaDevice() if runtime == "tensorrt" else HostDevice()
+        self.device: Device = CudaDevice(gpu_index) if runtime == "tensorrt" else HostDevice()
         self._model = ExitStack()
         self._setups: dict[int, Setup] = {}
         self._cases: dict[int, Case] = {}

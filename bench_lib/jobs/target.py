@@ -10,7 +10,6 @@ from bench_lib.drift.specimens import find_specimen
 from bench_lib.errors import InputError
 from bench_lib.findings import Finding
 from bench_lib.jobs.station import WorkloadFactory
-from bench_lib.jobs.worker import InProcessWorker, Worker
 from bench_lib.models.feed import Feed
 from bench_lib.models.files import ModelFile, find_model
 from bench_lib.models.graph import load_graph, read_signature
@@ -28,9 +27,6 @@ class Target:
     origin: ModelFile | WorkloadFactory
     suite_path: Path | None = None
     in_process: bool = False
-
-    def worker(self, runtime: RuntimeName, environment: dict[str, str] | None = None) -> Worker:
-        return InProcessWorker(runtime) if self.in_process else Worker(runtime, environment)
 
     def label(self, finding: Finding, verb: str, batch: int | None, streams: int | None = None) -> Finding:
         """The finding, with where it was made, how to see it again, and the suite's waiver."""

@@ -4,16 +4,21 @@ import os
 import signal
 import subprocess
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from bench_lib.errors import EngineError, StreambenchError, UnsupportedBatchError
+from bench_lib.devices.cuda.listing import Gpu
+from bench_lib.errors import EngineError, InputError, MachineError, StreambenchError, UnsupportedBatchError
+from bench_lib.jobs.loss import SeatLostError
 from bench_lib.jobs.station import Loaded, Station, WorkloadFactory
+from bench_lib.measure.round import Round, Window
 from bench_lib.models.files import ModelFile
-from bench_lib.results import RuntimeName
+from bench_lib.results import RuntimeName, TelemetrySample
 from bench_lib.suite.spec import ModelSpec
+from bench_lib.telemetry import Sampler
 
 START_TIMEOUT_S = 300.0
 BUILD_TIMEOUT_S = 4 * 3600.0
@@ -23,26 +28,29 @@ Arguments = ParamSpec("Arguments")
 Reply = TypeVar("Reply")
 
 
-class Worker:
-    """Runs a station in a child process, which it starts on the first call."""
+class Watched(NamedTuple):
+    measured: Round
+    readings: list[TelemetrySample]
+    problems: list[str]
+    """Why readings are missing."""
 
-    def __init__(self, runtime: RuntimeName, environment: Mapping[str, str] | None = None) -> None:
-        self._runtime = runtime
-        self._environment = environment or {}
-        self._child: _Child | None = None
-        self._model: tuple[ModelSpec, ModelFile | WorkloadFactory] | None = None
-        self.timeout_s = START_TIMEOUT_S
 
-    @property
-    def pid(self) -> int:
-        return self._started().process.pid
+class Worker(ABC):
+    """A station, wherever it runs."""
 
-    def load(self, spec: ModelSpec, origin: ModelFile | WorkloadFactory) -> Loaded:
-        self._model = None
-        self.timeout_s = BUILD_TIMEOUT_S
-        loaded = self.call(Station.load, spec, origin)
-        self._model, self.timeout_s = (spec, origin), spec.timeout_s
-        return loaded
+    timeout_s = START_TIMEOUT_S
+
+    @abstractmethod
+    def load(self, spec: ModelSpec, origin: ModelFile | WorkloadFactory) -> Loaded: ...
+
+    @abstractmethod
+    def ask(self, method: str, arguments: tuple[Any, ...]) -> Any: ...
+
+    @abstractmethod
+    def watch_round(self, batch: int, window: Window) -> Watched: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
 
     def call(
         self,
@@ -50,78 +58,128 @@ class Worker:
         *arguments: Arguments.args,
         **_: Arguments.kwargs,
     ) -> Reply:
-        try:
-            reply: Reply = self._started().ask((self._runtime, method.__name__, arguments), self.timeout_s)
-        except UnsupportedBatchError:
-            raise
-        except BaseException:
-            self._kill()  # An illegal address poisons a CUDA context for good, and Ctrl-C may find a stream held.
-            raise
+        reply: Reply = self.ask(method.__name__, arguments)
         return reply
 
+
+class _LocalWorker(Worker):
+    def __init__(self, runtime: RuntimeName, gpu: Gpu | None) -> None:
+        self._runtime = runtime
+        self._gpu = gpu
+        self._sampler: Sampler | None = None
+        self._cleanup = ExitStack()
+
+    def _watch(self, batch: int, window: Window, pid: int) -> Watched:
+        if not self._sampler:
+            gpu_uuid = self._gpu.uuid if self._gpu else None
+            self._sampler = self._cleanup.enter_context(Sampler(gpu_uuid, window.origin_s))
+        with self._sampler.window(pid) as readings:
+            measured = self.call(Station.measure, batch, window)
+        return Watched(measured, readings, self._sampler.problems)
+
+
+class ChildWorker(_LocalWorker):
+    """Runs a station in a child process, which it starts on the first call."""
+
+    def __init__(self, runtime: RuntimeName, gpu: Gpu | None, defaults: Mapping[str, str]) -> None:
+        super().__init__(runtime, gpu)
+        self._variables = {**defaults, **os.environ, **(gpu.alone() if gpu else {})}
+        self._child: _Child | None = None
+        self._model: tuple[ModelSpec, ModelFile | WorkloadFactory] | None = None
+        self._is_loaded = False
+
+    def load(self, spec: ModelSpec, origin: ModelFile | WorkloadFactory) -> Loaded:
+        loaded: Loaded = self._ask_child("load", (spec, origin), BUILD_TIMEOUT_S)
+        self._model, self._is_loaded, self.timeout_s = (spec, origin), True, spec.timeout_s
+        return loaded
+
+    def ask(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        self._reload()
+        return self._ask_child(method, arguments, self.timeout_s)
+
+    def watch_round(self, batch: int, window: Window) -> Watched:
+        return self._watch(batch, window, self._started().process.pid)
+
     def close(self) -> None:
-        if self._child:
-            self.timeout_s = CLOSE_TIMEOUT_S
-            with suppress(StreambenchError):  # The results are in, and the process ends either way.
-                self.call(Station.close)
-            self._kill()
+        with self._cleanup:
+            self._cleanup.callback(self._kill)
+            if self._child:
+                with suppress(StreambenchError, SeatLostError):  # The results are in, and it ends either way.
+                    self._child.ask("close", (), CLOSE_TIMEOUT_S)
+
+    def _reload(self) -> None:
+        if self._model and not self._is_loaded:
+            self._ask_child("load", self._model, BUILD_TIMEOUT_S)
+            self._is_loaded = True
+
+    def _ask_child(self, method: str, arguments: tuple[Any, ...], timeout_s: float) -> Any:
+        try:
+            return self._started().ask(method, arguments, timeout_s)
+        except UnsupportedBatchError:
+            raise
+        except BaseException as error:
+            self._kill()  # An illegal address poisons a CUDA context for good, and Ctrl-C may find a stream held.
+            if self._gpu and isinstance(error, StreambenchError) and not isinstance(error, InputError):
+                self._started()  # A GPU that has gone is not the engine's fault.
+            raise
 
     def _started(self) -> "_Child":
         if self._child is None:
-            self._child = _Child(self._environment)
-            if self._model:
-                self.load(*self._model)
+            self._child = _Child(self._runtime, self._variables)
+            try:
+                if self._gpu:
+                    _require_gpu(self._child, self._gpu)
+            except BaseException:
+                self._kill()
+                raise
         return self._child
 
     def _kill(self) -> None:
         if self._child:
             self._child.kill()
-        self._child = None
+        self._child, self._is_loaded = None, False
 
 
-class InProcessWorker(Worker):
+class InProcessWorker(_LocalWorker):
     """For a workload that is a Python object of the caller's, which may hold what no other process can use."""
 
     _station: Station | None = None
 
-    @property
-    def pid(self) -> int:
-        return os.getpid()
+    def load(self, spec: ModelSpec, origin: ModelFile | WorkloadFactory) -> Loaded:
+        return self.call(Station.load, spec, origin)
 
-    def call(
-        self,
-        method: Callable[Concatenate[Station, Arguments], Reply],
-        *arguments: Arguments.args,
-        **keywords: Arguments.kwargs,
-    ) -> Reply:
-        self._station = self._station or Station(self._runtime)
-        return method(self._station, *arguments, **keywords)
+    def ask(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        self._station = self._station or Station(self._runtime, self._gpu.index if self._gpu else 0)
+        return getattr(self._station, method)(*arguments)
+
+    def watch_round(self, batch: int, window: Window) -> Watched:
+        return self._watch(batch, window, os.getpid())
 
     def close(self) -> None:
-        if self._station:
-            with suppress(StreambenchError):
+        with self._cleanup, suppress(StreambenchError):
+            if self._station:
                 self._station.close()
-        self._station = None
 
 
 class _Child:
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self, runtime: RuntimeName, variables: Mapping[str, str]) -> None:
+        self._runtime = runtime
         self._connection, theirs = Pipe()
         with theirs:
             # Not multiprocessing's spawn, which would run the caller's script again. -P keeps a folder called
             # "onnx" in the working directory from hiding the package.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "bench_lib.jobs.child", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "bench_lib.jobs.child", str(theirs.fileno()), str(os.getpid())],
                 pass_fds=[theirs.fileno()],
-                env={**environment, **os.environ},
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What a plugin prints must not end up in the JSON.
                 start_new_session=True,  # Ctrl-C is for the parent to handle.
             )
 
-    def ask(self, request: object, timeout_s: float) -> Any:
+    def ask(self, method: str, arguments: tuple[Any, ...], timeout_s: float) -> Any:
         try:
-            self._connection.send(request)
+            self._connection.send((self._runtime, method, arguments))
             if not self._connection.poll(timeout_s):
                 raise EngineError(
                     f"the engine hung: it gave no answer in {timeout_s:g} s.",
@@ -130,7 +188,7 @@ class _Child:
             reply = self._connection.recv()
         except (EOFError, ConnectionError):
             raise _explain_exit(self.process.wait()) from None
-        if isinstance(reply, StreambenchError):
+        if isinstance(reply, Exception):
             raise reply
         return reply
 
@@ -139,6 +197,17 @@ class _Child:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
         self._connection.close()
+
+
+def _require_gpu(child: _Child, gpu: Gpu) -> None:
+    """When a GPU falls off the bus, the next one takes its index."""
+    try:
+        found = child.ask("environment", (False,), START_TIMEOUT_S).gpu_uuid
+    except (MachineError, EngineError) as error:
+        raise SeatLostError(MachineError(f"{gpu.name} cannot be used: {error.cause}", error.cure)) from error
+    if found != gpu.uuid:
+        cure = "Look for Xid errors in `dmesg`: the GPU may need a reset."
+        raise SeatLostError(MachineError(f"{gpu.name} ({gpu.uuid}) has left the machine.", cure))
 
 
 def _explain_exit(status: int) -> EngineError:

@@ -22,10 +22,10 @@ def run_headline(run: Run) -> Headline:
         return Headline("bad", f"{count(errors, 'error')} found", detail)
     if "failed" in statuses:
         return Headline("bad", f"{count(statuses.count('failed'), 'cell')} failed", detail)
-    if set(statuses) <= {"skipped"} and run.header.kind != "check":
-        return Headline("bad", "Nothing was measured", detail)
     if run.header.finished is None:
         return Headline("warn", "This run did not finish", detail)
+    if set(statuses) <= {"skipped"} and run.header.kind != "check":
+        return Headline("bad", "Nothing was measured", detail)
     if run.findings:
         return Headline("warn", "No new fault found" if _waived(run) else "No fault found", detail)
     return Headline("good", "No fault found", detail)

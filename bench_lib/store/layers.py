@@ -10,10 +10,11 @@ _PROFILES = TypeAdapter(list[LayerProfile])
 
 
 def save_profile(run: Run, profile: LayerProfile) -> None:
-    others = [
-        other for other in read_profiles(run) if (other.model, other.batch) != (profile.model, profile.batch)
-    ]
-    write_json(run.folder / "layers.json", [*others, profile])
+    with run.writing:
+        others = [
+            each for each in read_profiles(run) if (each.model, each.batch) != (profile.model, profile.batch)
+        ]
+        write_json(run.folder / "layers.json", [*others, profile])
 
 
 def read_profiles(run: Run) -> list[LayerProfile]:

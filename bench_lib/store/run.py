@@ -1,6 +1,7 @@
 """One run's folder. docs/store.md describes the format."""
 
 import json
+import threading
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,6 +32,9 @@ class NewerFormatError(InputError):
 
 class Run:
     """Every change is on disk by the time its method returns."""
+
+    writing = threading.RLock()
+    """On a cluster, each seat's thread writes to the run."""
 
     def __init__(
         self,
@@ -63,6 +67,19 @@ class Run:
     def result(self, cell: Cell) -> CellResult | None:
         return next((result for result in self.cells if result.cell == cell), None)
 
+    def is_settled(self, cell: Cell) -> bool:
+        return (result := self.result(cell)) is not None and result.is_settled
+
+    @property
+    def concluded(self) -> list[CellResult]:
+        """The cells that history may judge: not those of an unfinished run that were cut off."""
+        return [result for result in self.cells if self.header.finished or result.is_settled]
+
+    def has_records(self, cell: Cell) -> bool:
+        """Whether every round of the cell is still on disk."""
+        tables = ("requests", "telemetry")
+        return all(path.exists() for table in tables for path in self._round_paths(table, cell))
+
     def requests(self, cell: Cell) -> pd.DataFrame:
         """One row a request: `round`, and the columns of `REQUEST_ROW`."""
         return self._read_rounds("requests", cell, ["round", *(REQUEST_ROW.names or ())])
@@ -72,24 +89,29 @@ class Run:
         return self._read_rounds("telemetry", cell, ["round", *TelemetrySample._fields])
 
     def save_header(self, **changes: object) -> None:
-        self.header = self.header.replace(**changes)
-        write_json(self.folder / "run.json", self.header)
+        with self.writing:
+            header = self.header.replace(**changes)
+            write_json(self.folder / "run.json", header)
+            self.header = header
 
     def save_model(self, model: ModelInfo) -> None:
-        self.save_header(models=(*(m for m in self.header.models if m.name != model.name), model))
+        with self.writing:
+            self.save_header(models=(*(m for m in self.header.models if m.name != model.name), model))
 
     def save_round(self, result: CellResult, requests: Array, telemetry: Sequence[TelemetrySample]) -> None:
         """Save the cell's latest round, and then `result`, which sums up all its rounds."""
         frames = round_frames(result.rounds, requests, telemetry)
-        for table, frame in zip(("requests", "telemetry"), frames, strict=True):
-            with replacing(self._round_path(table, result.cell, result.rounds)) as file:
-                frame.to_parquet(file, compression="zstd", index=False)
-        self.save_cell(result)
+        with self.writing:
+            for table, frame in zip(("requests", "telemetry"), frames, strict=True):
+                with replacing(self._round_path(table, result.cell, result.rounds)) as file:
+                    frame.to_parquet(file, compression="zstd", index=False)
+            self.save_cell(result)
 
     def save_cell(self, result: CellResult) -> None:
-        place = self._place(result.cell)
-        self.cells[place : place + 1] = [result]
-        write_json(self.folder / "cells.json", self.cells)
+        with self.writing:
+            place = self._place(result.cell)
+            self.cells[place : place + 1] = [result]
+            write_json(self.folder / "cells.json", self.cells)
 
     def save_findings(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -98,6 +120,18 @@ class Run:
                 save_arrays(self.folder / saved, finding.arrays)
             self.findings.append(finding.replace(arrays={}, saved=saved))
         write_json(self.folder / "findings.json", self.findings)
+
+    def save_news(self, findings: Iterable[Finding]) -> None:
+        """Each as soon as it is made, unless it repeats one that the run has."""
+        for finding in findings:
+            with self.writing:
+                if not any(finding.repeats(earlier) for earlier in self.findings):
+                    self.save_findings([finding])
+
+    def drop_drafts(self) -> None:
+        """The half-written files of a writer that was killed."""
+        for draft in self.folder.rglob(".*.*.*"):
+            draft.unlink()
 
     def finish(self) -> None:
         self.save_header(finished=datetime.now(UTC))
@@ -111,10 +145,12 @@ class Run:
         # Numbers, because a model's name is the user's text and may be no valid file name.
         return self.folder / table / f"{self._place(cell):04}-{number:03}.parquet"
 
-    def _read_rounds(self, table: str, cell: Cell, columns: list[str]) -> pd.DataFrame:
+    def _round_paths(self, table: str, cell: Cell) -> list[Path]:
         rounds = next((result.rounds for result in self.cells if result.cell == cell), 0)
-        paths = [self._round_path(table, cell, number) for number in range(1, rounds + 1)]
-        frames = [pd.read_parquet(path) for path in paths if path.exists()]
+        return [self._round_path(table, cell, number) for number in range(1, rounds + 1)]
+
+    def _read_rounds(self, table: str, cell: Cell, columns: list[str]) -> pd.DataFrame:
+        frames = [pd.read_parquet(path) for path in self._round_paths(table, cell) if path.exists()]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from bench_lib.jobs.accept import acceptable, record_acceptance
+from bench_lib.jobs.machine import LocalSeat, ThisMachine
 from bench_lib.jobs.progress import Progress
-from bench_lib.jobs.scheduler import Scheduler
-from bench_lib.jobs.target import Target
+from bench_lib.jobs.single import measure_here
+from bench_lib.jobs.visit import Visit
 from bench_lib.jobs.worker import InProcessWorker
 from bench_lib.results import Environment, ModelInfo
 from bench_lib.store.baselines import Baselines
@@ -34,13 +35,15 @@ def store(tmp_path):
 @pytest.fixture
 def night(tmp_path, store, monkeypatch):
     """The comparisons of one run, in this process and without its measuring."""
-    monkeypatch.setattr(Target, "worker", lambda self, runtime, *_: InProcessWorker(runtime))
-    monkeypatch.setattr(Scheduler, "_measure", lambda *_: None)
-    monkeypatch.setattr("bench_lib.jobs.scheduler.check_batch", lambda *_: [])
+    monkeypatch.setattr(LocalSeat, "worker", lambda *_, **__: InProcessWorker("onnxruntime", None))
+    monkeypatch.setattr(Visit, "_measure", lambda *_: None)
+    monkeypatch.setattr("bench_lib.jobs.visit.check_batch", lambda *_: [])
 
     def run(kind="bench", file="m.onnx", flags=None, **model):
         spec = spec_from_flags(str(export(tmp_path / file, **model)), name="m", **flags or {})
-        return Scheduler(Suite(runtime="onnxruntime", models=(spec,)), kind, Progress()).start(store).findings
+        return measure_here(
+            kind, Suite(models=(spec,)), ThisMachine("onnxruntime"), store, Progress()
+        ).findings
 
     return run
 

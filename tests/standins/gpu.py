@@ -9,6 +9,7 @@ import importlib.util
 import json
 import os
 import re
+import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -18,11 +19,17 @@ from tests.standins.native import HERE, build_forwarder
 KNOBS_VARIABLE = "STANDIN_GPU"
 GPU_NAME = "Stand-in GPU"
 GPU_UUID = "GPU-00112233-4455-6677-8899-aabbccddeeff"
+SECOND_GPU_UUID = "GPU-99887766-5544-3322-1100-aabbccddeeff"
+GPU_UUIDS = (GPU_UUID, SECOND_GPU_UUID)
 LEAK_EXIT_STATUS = 70
 
 
 @dataclass(frozen=True)
 class Knobs:
+    names: tuple[str, ...] = (GPU_NAME,)
+    """One for each GPU that CUDA has: at most two. A process uses one at a time."""
+    bus_file: str | None = None
+    """While this file exists, the GPUs whose UUIDs it holds have fallen off the bus, for every process."""
     memory_bytes: int = 8 << 30
     cuda_version: int = 13050
     compute_capability: tuple[int, int] = (8, 9)
@@ -44,6 +51,12 @@ class Knobs:
     def of_this_process(cls):
         return cls(**json.loads(os.environ[KNOBS_VARIABLE]))
 
+    def has_fallen(self, uuid):
+        try:
+            return bool(self.bus_file) and uuid in Path(self.bus_file).read_text()
+        except FileNotFoundError:
+            return False
+
     def injected_status(self, name, earlier_calls):
         after, status = self.failures.get(name, (0, 0))
         return status if earlier_calls >= after else 0
@@ -57,9 +70,16 @@ def gpu_environment(driver="cuda-bindings", **knobs):
     return {
         KNOBS_VARIABLE: json.dumps(asdict(settings)),
         "STREAMBENCH_CUDA_DRIVER": driver,
+        "STREAMBENCH_LOCKS": _locks_folder().name,
         "LD_LIBRARY_PATH": _prepended("LD_LIBRARY_PATH", [library.parent for library in libraries]),
         "PYTHONPATH": _prepended("PYTHONPATH", packages),
     }
+
+
+@functools.cache
+def _locks_folder():
+    """Each pytest process has GPUs of its own, so it need not wait for another's."""
+    return tempfile.TemporaryDirectory(prefix="standin-locks-")
 
 
 def _prepended(variable, folders):

@@ -1,4 +1,4 @@
-"""A strict libnvidia-ml.so.1. It has two GPUs, and the one that CUDA calls 0 is its 1.
+"""A strict libnvidia-ml.so.1. Its first GPU is one that CUDA does not have, so the two number them apart.
 
 It offers no function that changes a setting. Its figures are made up.
 """
@@ -15,17 +15,20 @@ from ctypes import POINTER, c_char_p, c_uint, c_ulonglong, c_void_p
 import pynvml as nvml
 
 from tests.standins.exports import Exports, StatusError, unversioned, write_text
-from tests.standins.gpu import GPU_UUID, LEAK_EXIT_STATUS, Knobs
+from tests.standins.gpu import GPU_UUIDS, LEAK_EXIT_STATUS, Knobs
 
 DRIVER_VERSION = "999.10.01"
 POWER_MW = 120_500
 USED_BYTES, RESERVED_BYTES = 3 << 20, 1 << 20
 CLOCKS_MHZ = {nvml.NVML_CLOCK_SM: 1500, nvml.NVML_CLOCK_MEM: 7000}
-OUR_GPU, OTHER_GPU = 0x7100, 0x7000
-HANDLE_BY_UUID = {"GPU-ffffffff-0000-0000-0000-000000000000": OTHER_GPU, GPU_UUID: OUR_GPU}
+OTHER_GPU = 0x7000
 FIRST_HOST_PID = 5_000_000  # As seen from a container: no such process exists here.
 
 knobs = Knobs.of_this_process()
+UUID_BY_HANDLE = dict(
+    enumerate(["GPU-ffffffff-0000-0000-0000-000000000000", *GPU_UUIDS[: len(knobs.names)]], OTHER_GPU)
+)
+HANDLE_BY_UUID = {uuid: handle for handle, uuid in UUID_BY_HANDLE.items()}
 calls = Counter()
 system, device = Exports(), Exports()
 open_sessions = []
@@ -51,7 +54,8 @@ def _call(symbol, name, words):
         return system[name](words)
     require(symbol in device, nvml.NVML_ERROR_NOT_SUPPORTED)
     require(words[0] in HANDLE_BY_UUID.values())
-    require(words[0] == OUR_GPU, nvml.NVML_ERROR_NO_PERMISSION)
+    require(words[0] != OTHER_GPU, nvml.NVML_ERROR_NO_PERMISSION)
+    require(not knobs.has_fallen(UUID_BY_HANDLE[words[0]]), nvml.NVML_ERROR_GPU_IS_LOST)
     queries = sum(count for name, count in calls.items() if name not in system)
     if knobs.nvml_hangs_after is not None and queries > knobs.nvml_hangs_after:
         atexit.unregister(_report_leak)
@@ -98,6 +102,13 @@ def get_handle_by_index(index: c_uint, handle: POINTER(c_void_p)):
 def get_handle_by_uuid(uuid: c_char_p, handle: POINTER(c_void_p)):
     require(uuid.decode() in HANDLE_BY_UUID, nvml.NVML_ERROR_NOT_FOUND)
     handle[0] = HANDLE_BY_UUID[uuid.decode()]
+
+
+@system("nvmlDeviceGetName")
+def get_name(handle, address, capacity: c_uint):
+    """Of any GPU: Ray asks for the first one's."""
+    require(handle in UUID_BY_HANDLE)
+    write_text(address, capacity, ("Other GPU", *knobs.names)[handle - OTHER_GPU])
 
 
 def _export_constant(name, value):

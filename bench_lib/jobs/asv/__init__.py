@@ -1,12 +1,13 @@
 """asv's results tree and site, derived from the store. docs/asv.md explains the arrangement."""
 
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
+
+from bench_lib.jobs.keeper import run_kept
 
 if TYPE_CHECKING:
     from bench_lib.store.run import Run
@@ -33,11 +34,6 @@ def publish(
         (project or Path()).absolute(),
     ]
     with FileLock(folder / "lock"), log.open("w") as output:
-        done = subprocess.run(
-            [*map(str, command), *([fresh.header.id] if fresh else [])],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-    if done.returncode:
+        status = run_kept([*map(str, command), *([fresh.header.id] if fresh else [])], output)
+    if status:
         warn(f"asv reported a failure, so its site may lack results. The runs are safe. See {log}")

@@ -46,12 +46,11 @@ class Cells:
         cls.params = axes([result.cell for result in given.cells] if given else load_suite(suite).cells)
 
     def setup_cache(self) -> Results:
-        from bench_lib.jobs.progress import Progress
-        from bench_lib.jobs.scheduler import Scheduler
+        if not (run := _given_run()):
+            from bench_lib.jobs.nightly import Nightly
+            from bench_lib.jobs.progress import Progress
 
-        run = _given_run() or Scheduler(load_suite(self._suite), "bench", Progress()).start(
-            Store(self._store)
-        )
+            (run,) = Nightly(Store(self._store), Progress()).measure(load_suite(self._suite))
         return {result.cell: result for result in run.cells}
 
     def setup(self, results: Results, model: str, batch: int, streams: int) -> None:

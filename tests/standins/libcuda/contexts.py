@@ -1,4 +1,4 @@
-"""Start-up, the one device, and each thread's stack of contexts."""
+"""Start-up, the devices, and each thread's stack of contexts."""
 
 import ctypes
 import functools
@@ -8,7 +8,7 @@ import uuid
 from ctypes import POINTER, c_int, c_size_t, c_uint, c_void_p
 
 from tests.standins.exports import write_text
-from tests.standins.gpu import GPU_NAME, GPU_UUID
+from tests.standins.gpu import GPU_UUIDS
 from tests.standins.libcuda.state import Status, before_init, gpu, in_context, require, without_context
 
 PRIMARY_CONTEXT = 0x1000
@@ -36,9 +36,22 @@ def _lasting(text):
 @before_init("cuInit")
 def initialise(flags: c_uint):
     require(flags == 0)
-    first_visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    require(first_visible in ("0", GPU_UUID), Status.NO_DEVICE)
-    gpu.initialised = True
+    gpu.visible = gpu.visible or _visible_gpus()
+    require(gpu.visible, Status.NO_DEVICE)
+
+
+def _visible_gpus():
+    """CUDA reads the list up to its first invalid entry."""
+    installed = zip(GPU_UUIDS, gpu.knobs.names, strict=False)
+    present = [each for each in installed if not gpu.knobs.has_fallen(each[0])]
+    by_entry = {entry: each for index, each in enumerate(present) for entry in (str(index), each[0])}
+    entries = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")
+    return [by_entry[entry] for entry in itertools.takewhile(by_entry.__contains__, entries)]
+
+
+def _device(ordinal):
+    require(0 <= ordinal < len(gpu.visible), Status.INVALID_DEVICE)
+    return gpu.visible[ordinal]
 
 
 @before_init("cuDriverGetVersion")
@@ -59,23 +72,23 @@ def get_error_string(status: c_int, text: POINTER(c_void_p)):
 
 @without_context("cuDeviceGetCount")
 def count_devices(count: POINTER(c_int)):
-    count[0] = 1
+    count[0] = len(gpu.visible)
 
 
 @without_context("cuDeviceGet")
 def get_device(device: POINTER(c_int), ordinal: c_int):
-    require(ordinal == 0, Status.INVALID_DEVICE)
-    device[0] = 0
+    _device(ordinal)
+    device[0] = ordinal
 
 
 @without_context("cuDeviceGetName")
-def get_name(address, capacity: c_int):
-    write_text(address, capacity, GPU_NAME)
+def get_name(address, capacity: c_int, device: c_int):
+    write_text(address, capacity, _device(device)[1])
 
 
 @without_context("cuDeviceGetUuid")
-def get_uuid(address):
-    ctypes.memmove(address, uuid.UUID(GPU_UUID.removeprefix("GPU-")).bytes, 16)
+def get_uuid(address, device: c_int):
+    ctypes.memmove(address, uuid.UUID(_device(device)[0].removeprefix("GPU-")).bytes, 16)
 
 
 @without_context("cuDeviceTotalMem")
@@ -96,7 +109,9 @@ def get_attribute(value: POINTER(c_int), attribute: c_int):
 
 @without_context("cuDevicePrimaryCtxRetain")
 def retain_primary(context: POINTER(c_void_p), device: c_int):
-    require(device == 0, Status.INVALID_DEVICE)
+    _device(device)
+    require(device == gpu.ordinal or not gpu.contexts.total(), Status.NOT_SUPPORTED)
+    gpu.ordinal = device
     gpu.contexts[PRIMARY_CONTEXT] += 1
     context[0] = PRIMARY_CONTEXT
 
@@ -149,7 +164,7 @@ def get_current(context: POINTER(c_void_p)):
 
 @in_context("cuCtxGetDevice")
 def get_current_device(device: POINTER(c_int)):
-    device[0] = 0
+    device[0] = gpu.ordinal
 
 
 @in_context("cuCtxSynchronize")

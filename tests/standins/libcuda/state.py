@@ -39,6 +39,7 @@ class Status(IntEnum):
     STREAM_CAPTURE_UNJOINED = 904
     STREAM_CAPTURE_IMPLICIT = 906
     STREAM_CAPTURE_WRONG_THREAD = 908
+    UNKNOWN = 999
 
 
 def require(condition, status=Status.INVALID_VALUE):
@@ -78,7 +79,10 @@ class Gpu:
         self.thread = ThreadState()
         self.calls = Counter()
         self.calls_holding_the_gil = set()
-        self.initialised = False
+        self.visible = []
+        """Each GPU's UUID and name, from cuInit on."""
+        self.ordinal = 0
+        """Of the one that has the contexts."""
         self.sticky_status = 0
         self.contexts = Counter()
         """How often each has been retained."""
@@ -147,10 +151,12 @@ def _call(name, words):
     if name in runtime_api:
         return runtime_api[name](words)
     require(name in without_context or name in in_context, Status.NOT_SUPPORTED)
-    require(gpu.initialised, Status.NOT_INITIALIZED)
+    require(gpu.visible, Status.NOT_INITIALIZED)
     if name in without_context:
         return without_context[name](words)
     require_context()
+    if gpu.knobs.has_fallen(gpu.visible[gpu.ordinal][0]):
+        poison(Status.UNKNOWN)
     # Checked after the call too: the work that a synchronisation waits for may be what poisons the context.
     return gpu.sticky_status or in_context[name](words) or gpu.sticky_status
 

@@ -1,0 +1,17 @@
+import pytest
+
+from tests.jobs.running import Running
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the command in `tmp_path`, and returns at once."""
+    started = []
+
+    def begin(*arguments, env=None):
+        started.append(Running(["-m", "bench_lib", *arguments], tmp_path, env))
+        return started[-1]
+
+    yield begin
+    for running in started:
+        running.kill_all()

@@ -1,0 +1,197 @@
+"""The rules of `--resume`, in this process. test_faults.py has real faults, through the command."""
+
+import shutil
+from contextlib import ExitStack
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from bench_lib.errors import InputError
+from bench_lib.jobs.machine import LocalSeat
+from bench_lib.jobs.nightly import Nightly
+from bench_lib.jobs.progress import Progress
+from bench_lib.jobs.worker import InProcessWorker
+from bench_lib.results import Cell
+from bench_lib.store.journal import claim
+from bench_lib.store.store import Store
+from bench_lib.suite.file import load_suite
+from tests.graphs import SQUARE, write_model
+
+SUITE = """
+runtime = "onnxruntime"
+duration_s = 0.03
+verify = false
+[models.a]
+source = "a.onnx"
+[models.b]
+source = "b.onnx"
+inputs = "b.npz"
+"""
+B = Cell("b", 1, 1)
+
+
+class Heard(Progress):
+    def __init__(self, stop_at=None):
+        self.stop_at, self.activities, self.messages = stop_at, [], []
+
+    def doing(self, activity):
+        if activity == self.stop_at:
+            raise KeyboardInterrupt
+        self.activities.append(activity)
+
+    def warn(self, message):
+        self.messages.append(message)
+
+    note = warn
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.suite, self.store = folder, folder / "bench.toml", Store(folder / "reports")
+        self.suite.write_text(SUITE)
+        for name in "ab":
+            write_model(folder / f"{name}.onnx", SQUARE)
+        np.savez(folder / "b.npz", x=np.arange(64, dtype="f4").reshape(8, 8))
+
+    @property
+    def runs(self):
+        return self.store.runs(pytest.fail)
+
+    def bench(self):
+        return Nightly(self.store, Heard()).run(load_suite(self.suite)).verdicts[0].run
+
+    def cut_off(self, at=f"{B}: round 3"):
+        with pytest.raises(KeyboardInterrupt):
+            Nightly(self.store, Heard(at)).run(load_suite(self.suite))
+        return self.runs[-1]
+
+    def resume(self, path=None):
+        self.heard = Heard()
+        night = Nightly(self.store, self.heard).resume(path, lambda path: load_suite(path or self.suite))
+        return night.verdicts[0].run
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Short rounds, and no child process, asv or page."""
+    monkeypatch.setattr(LocalSeat, "worker", lambda *_, **__: InProcessWorker("onnxruntime", None))
+    monkeypatch.setattr("bench_lib.measure.stopping.SHORTEST_ROUND_S", 0.005)
+    monkeypatch.setattr("bench_lib.measure.round.WARM_UP_STEP_S", 0.001)
+    monkeypatch.setattr("bench_lib.jobs.asv.publish", lambda *_, **__: None)
+    monkeypatch.setattr("bench_lib.jobs.nightly.write_site", lambda store, *_: store.folder / "index.html")
+    return Project(tmp_path)
+
+
+def test_a_cell_goes_on_from_its_saved_rounds_and_a_finished_one_is_left_alone(project):
+    before = project.cut_off()
+    saved = before.requests(B)
+    (draft := before.folder / ".cells.json.0123abcd").write_text("[{")
+    after = project.resume()
+    assert [each for each in project.heard.activities if ":" in each] == ["b: loading", f"{B}: round 3"]
+    assert (after.header.id, len(project.runs), after.cells[0]) == (before.header.id, 1, before.cells[0])
+    assert after.header.finished
+    assert after.requests(B)[: len(saved)].equals(saved)
+    assert (after.result(B).rounds, after.result(B).requests) == (3, len(after.requests(B)))
+    assert not draft.exists()
+
+
+@pytest.mark.parametrize(("moved", "least_pause_s"), [(timedelta(hours=-1), 3600), (timedelta(hours=1), 0)])
+def test_the_time_axis_holds_the_pause_and_never_runs_back(project, moved, least_pause_s):
+    run = project.cut_off()
+    run.save_header(started=run.header.started + moved)
+    run = project.resume()
+    for table, column in ((run.requests(B), "submitted_s"), (run.telemetry(B), "time_s")):
+        assert table[column].is_monotonic_increasing
+        assert table[column].diff().max() > least_pause_s
+
+
+def test_checks_that_are_done_are_not_done_again(project):
+    project.suite.write_text(
+        'runtime="onnxruntime"\nduration_s=0.01\n[models.a]\nsource="a.onnx"\nbatch=[1,2]'
+    )
+    project.cut_off(at="a, batch 2: recording goldens")
+    heard = Heard(stop_at="a, batch 2, 1 stream: round 1")
+    with pytest.raises(KeyboardInterrupt):
+        Nightly(project.store, heard).resume(None, load_suite)
+    assert [each for each in heard.activities if "goldens" in each] == ["a, batch 2: recording goldens"]
+    project.resume()
+    assert all("round" in each or "loading" in each for each in project.heard.activities if ":" in each)
+
+
+def test_a_cell_whose_records_have_gone_starts_again(project):
+    shutil.rmtree(project.cut_off().folder / "requests")
+    run = project.resume()
+    assert f"{B}: round 1" in project.heard.activities
+    assert run.result(B).requests == len(run.requests(B))
+
+
+def test_with_nothing_unfinished_the_latest_run_is_reported_and_with_no_run_one_starts(project):
+    project.resume()
+    latest = project.bench()
+    assert project.resume().header == latest.header
+    assert len(project.runs) == 2
+    assert not any("round" in activity for activity in project.heard.activities)
+
+
+def test_a_run_that_is_still_being_written_is_never_taken_over(project):
+    run = project.cut_off()
+    with ExitStack() as writer:
+        assert claim(run, writer)
+        with pytest.raises(InputError, match="still being written"):
+            project.resume()
+    assert project.runs[0].cells == run.cells
+
+
+def test_a_run_keeps_the_settings_that_it_began_with_and_says_so(project):
+    project.cut_off()
+    project.suite.write_text(f'{SUITE}batch = [4]\n[models.c]\nsource = "a.onnx"')
+    assert [result.cell for result in project.resume().cells] == [Cell("a", 1, 1), B]
+    assert "despite batch of b, the new model c" in project.heard.messages[0]
+
+
+def test_the_run_of_another_suite_is_left_alone(project):
+    project.cut_off()
+    project.resume(shutil.copy(project.suite, project.folder / "other.toml"))
+    assert [bool(run.header.finished) for run in project.runs] == [False, True]
+
+
+def change_model(project, run):
+    write_model(project.folder / "b.onnx", SQUARE.replace("Mul", "Add"))
+
+
+def change_inputs(project, run):
+    np.savez(project.folder / "b.npz", x=np.ones((8, 8), "f4"))
+
+
+def change_host(project, run):
+    run.save_header(environment=run.header.environment.replace(machine="elsewhere"))
+
+
+def change_version(project, run):
+    then = run.header.environment
+    run.save_header(environment=then.replace(versions=then.versions | {"onnxruntime": "0.1"}))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (change_model, "the model file of b changed"),
+        (change_inputs, "the inputs of b changed"),
+        (change_host, "it began on elsewhere"),
+        (change_version, "onnxruntime is .*, not 0.1"),
+    ],
+)
+def test_a_run_never_mixes_files_or_machines(project, change, words):
+    run = project.cut_off()
+    change(project, run)
+    with pytest.raises(InputError, match=words):
+        project.resume()
+    assert project.runs[0].cells == run.cells
+
+
+def test_a_run_that_cannot_be_resumed_stops_nothing_once_a_later_night_has_finished(project):
+    change_model(project, project.cut_off())
+    later = project.bench()
+    assert project.resume().header == later.header
+    assert "the model file of b changed" in project.heard.messages[0]

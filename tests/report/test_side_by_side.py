@@ -1,0 +1,25 @@
+import pytest
+
+from bench_lib.report.pages import write_pages
+from bench_lib.report.side_by_side import side_by_side
+from tests.history.nights import GPU, Nights, grid
+from tests.report.reading import visible_text
+
+
+def test_machines_are_ranked_only_on_models_that_they_measured_alike(tmp_path):
+    nights = Nights(tmp_path, grid(batches=(1,), streams=(1,)), noise=0)
+    nights.add()
+    nights.add(
+        environment=GPU.replace(device="<b>Slow</b> GPU"),
+        slower={"detector": 2, "encoder": 2},
+        models={"encoder": {"sha256": "2" * 64}},
+    )
+    shares = [[entry.share_of_best for entry in row.entries] for row in side_by_side(nights.runs).rows]
+    assert shares == [[1, pytest.approx(0.5)], [None, None]]
+    page = visible_text(write_pages(nights.store, pytest.fail))
+    assert "TensorRT on <b>Slow</b> GPU TensorRT on Imaginary GPU detector 1 1 357 2.80 ms 50%" in page
+    assert "differ between the machines: encoder" in page
+
+
+def test_one_machine_has_nothing_to_be_compared_with(tmp_path):
+    assert side_by_side([Nights(tmp_path).add()]).rows == []
