@@ -1,4 +1,4 @@
-"""`bench`: the suite, the verdict, asv, and then the pages."""
+"""`bench`: the suite, the verdict, the pages, and then asv."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -97,8 +97,7 @@ class Nightly:
                 self.progress.warn(
                     f"the run keeps the settings that it began with, despite {', '.join(changed)}."
                 )
-        own_gpu = None if self.ray else night.unfinished[0].header.environment.gpu_uuid
-        venue = open_venue(suite.runtime, own_gpu if self.device is None else self.device, self.ray, held)
+        venue = resuming.reopen_venue(night, self.device, self.ray, held)
         self._complete(resuming.resume_night(night, suite, venue, self.store, self.progress), venue, earlier)
 
     def _complete(self, schedulers: Sequence[Scheduler], venue: Venue, earlier: Sequence[Run]) -> None:
@@ -119,8 +118,6 @@ class Nightly:
     def _publish(self, own: Sequence[Run], suite: Path | None, *, is_fresh: bool) -> Night:
         """The user's own asv benchmarks run only beside a fresh run, and only on the machine that made it."""
         store, warn = self.store, self.progress.warn
-        self.progress.doing("handing the run to asv")
-        asv.publish(store, warn, project=suite and suite.parent, fresh=own[0] if is_fresh else None)
         self.progress.doing("drawing the pages")
         with FileLock(store.folder / ".pages.lock"):  # So that the last to draw has seen every run.
             folders = {run.folder for run in own}
@@ -131,4 +128,6 @@ class Nightly:
                 verdicts[: len(own)], key=lambda v: (_WORST_FIRST.index(v.exit_status), v.machine.label)
             )
             page = write_site(store, runs, [*ours, *verdicts[len(own) :]])
+        self.progress.doing("handing the run to asv")
+        asv.publish(store, warn, project=suite and suite.parent, fresh=own[0] if is_fresh else None)
         return Night(ours, page, self._absent)

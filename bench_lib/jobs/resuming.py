@@ -8,11 +8,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from bench_lib.errors import InputError
+from bench_lib.jobs.machine import DeviceChoice
 from bench_lib.jobs.progress import Progress
 from bench_lib.jobs.scheduler import Scheduler
 from bench_lib.jobs.seats import Seat, Venue
 from bench_lib.jobs.sharing import differences
-from bench_lib.jobs.starting import file_digests, find_targets, fitting, take_seats
+from bench_lib.jobs.starting import file_digests, find_targets, fitting, open_venue, take_seats
 from bench_lib.results import METHOD
 from bench_lib.store.journal import Journal, Plan, claim, read_plan
 from bench_lib.store.run import Run
@@ -79,12 +80,28 @@ def planned_suite(night: StoredNight) -> Suite:
 
 
 def changed_settings(then: Suite, now: Suite) -> Iterator[str]:
+    if now.runtime not in ("auto", then.runtime):
+        yield "the runtime"
     before, after = ({spec.name: spec.model_dump() for spec in suite.models} for suite in (then, now))
     for name in before | after:
         if name not in before or name not in after:
             yield f"the {'new' if name in after else 'removed'} model {name}"
         else:
             yield from (f"{key} of {name}" for key in before[name] if before[name][key] != after[name][key])
+
+
+def reopen_venue(night: StoredNight, device: DeviceChoice, ray: str | None, held: ExitStack) -> Venue:
+    run = night.unfinished[0]
+    began_on = run.header.environment
+    if ray is None and night.plan and night.plan.on_cluster:
+        raise _refusal(run, "it began on a Ray cluster", "Give --ray its address")
+    if ray is not None or device is not None:
+        return open_venue(began_on.runtime, device, ray, held)
+    try:
+        return open_venue(began_on.runtime, began_on.gpu_uuid, None, held)
+    except InputError as error:
+        reason = f"CUDA does not see its {began_on.device} ({began_on.gpu_uuid})"
+        raise _refusal(run, reason, "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES") from error
 
 
 def resume_night(

@@ -1,13 +1,15 @@
 """The rules of `--resume`, in this process. test_faults.py has real faults, through the command."""
 
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from bench_lib.errors import InputError
+from bench_lib.errors import InputError, MachineError
+from bench_lib.jobs.loss import SeatLostError
 from bench_lib.jobs.machine import LocalSeat
 from bench_lib.jobs.nightly import Nightly
 from bench_lib.jobs.progress import Progress
@@ -148,6 +150,25 @@ def test_a_run_keeps_the_settings_that_it_began_with_and_says_so(project):
     project.suite.write_text(f'{SUITE}batch = [4]\n[models.c]\nsource = "a.onnx"')
     assert [result.cell for result in project.resume().cells] == [Cell("a", 1, 1), B]
     assert "despite batch of b, the new model c" in project.heard.messages[0]
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), SeatLostError(MachineError("the GPU has gone."))])
+def test_a_second_measurement_that_is_cut_off_costs_no_cell(project, monkeypatch, fault):
+    def doing(self, activity):
+        if activity == f"{B}: round 5":
+            raise fault
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(Heard, "doing", doing)
+        patch.setattr("bench_lib.jobs.rechecking.judge_store", lambda *_: [SimpleNamespace(borderline=[B])])
+        project.bench()
+    run = project.resume()
+    assert (bool(run.header.finished), run.result(B).status, run.result(B).stopped) == (
+        True,
+        "ok",
+        "duration",
+    )
+    assert run.result(B).requests == len(run.requests(B))
 
 
 def test_the_run_of_another_suite_is_left_alone(project):

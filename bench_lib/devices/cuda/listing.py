@@ -5,10 +5,10 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from bench_lib.devices.cuda.presence import DRIVER_TIMEOUT_S
-from bench_lib.errors import InputError
+from bench_lib.errors import InputError, MachineError
 
 VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
+DRIVER_TIMEOUT_S = 300  # Generous: without persistence mode, the driver first starts every GPU of the host.
 
 ASK_THE_DRIVER = """
 import ctypes, itertools, uuid
@@ -41,8 +41,10 @@ def list_gpus() -> list[Gpu]:
     command = [sys.executable, "-P", "-c", ASK_THE_DRIVER]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=DRIVER_TIMEOUT_S)
-    except subprocess.TimeoutExpired:
-        return []
+    except subprocess.TimeoutExpired as error:
+        raise MachineError(
+            f"the NVIDIA driver gave no answer in {DRIVER_TIMEOUT_S} s.", "Look for Xid errors in `dmesg`."
+        ) from error
     lines = (line.partition(" ") for line in answer.stdout.splitlines() if line.startswith("GPU-"))
     return [Gpu(index, uuid, name) for index, (uuid, _, name) in enumerate(lines)]
 

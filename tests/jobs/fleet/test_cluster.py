@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.graphs import SQUARE, write_model
-from tests.jobs.running import is_under_way, stored_runs, wait_until
+from tests.jobs.running import Running, is_under_way, stored_runs, wait_until
 from tests.report.reading import visible_text
 from tests.standins.gpu import GPU_UUID, SECOND_GPU_UUID
 from tests.standins.tensorrt_runtime import with_tensorrt
@@ -168,6 +168,34 @@ def test_a_gpu_that_does_not_work_fails_the_night_and_the_others_are_still_measu
     assert "SYSTEM_DRIVER_MISMATCH" in result["absent"][0]
 
 
+IMPATIENT = """
+from bench_lib.jobs.fleet import connection
+import os
+os.environ.update(connection.QUIET_VARIABLES)
+from bench_lib.cli.app import main
+from bench_lib.jobs.fleet import cluster
+cluster.PATIENCE_S = 2
+main()
+"""
+
+
+def test_a_night_waits_for_a_gpu_that_another_holds_and_gets_it_when_that_one_is_killed(
+    tmp_path, write_suite, start, cluster, add_gpus
+):
+    write_suite(0.1)
+    (node,) = add_gpus("Small")
+    holder = start("bench", "--ray", cluster.address, "--duration", 600, "--store", "elsewhere")
+    holder.until(lambda: "Measuring" in holder.stderr and node.family("bench_lib.jobs.child"))
+    waiter = Running(["-c", IMPATIENT, "bench", "--ray", cluster.address], tmp_path)
+    try:
+        waiter.until(lambda: "other Ray jobs hold all its GPUs" in waiter.stderr)
+        holder.signal(signal.SIGKILL)
+        waiter.ends(0)
+    finally:
+        waiter.kill_all()
+    assert not node.family("bench_lib.jobs.child")
+
+
 def test_a_local_cluster_keeps_to_loopback_and_dies_with_the_command(
     tmp_path, write_suite, streambench, start
 ):
@@ -179,6 +207,7 @@ def test_a_local_cluster_keeps_to_loopback_and_dies_with_the_command(
     assert not running.family("dashboard.py")
     running.signal(signal.SIGKILL)
     running.ends(-9, grace_s=30)
+    assert "it began on a Ray cluster" in streambench("bench", "--resume", status=2).stderr
     cells = streambench("bench", *flags, "--resume", "--json").json["cells"]
     assert ([cell["status"] for cell in cells], len(stored_runs(tmp_path))) == (["ok"] * 4, 1)
 
