@@ -16,6 +16,7 @@ MAX_BYTES = 200 * 2**20
 COLUMNS = ("series", "run", "value")
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 50
+MAX_NAMED_SERIES = 5
 MISSING = {"", "-", "–", "—", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!"}
 
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
@@ -57,9 +58,17 @@ def read_table(path: Path, warn: Callable[[str], None]) -> dict[str, Column]:
     if left_out:
         warn(
             f"{path}: left out {len(left_out):,} of {len(rows):,} rows for a value missing or not positive "
-            f"(the first on line {left_out[0]})."
+            f"(the first on line {left_out[0]}).{_stalled_note(rows, set(left_out))}"
         )
     return columns
+
+
+def _stalled_note(rows: list[Row], left_out: set[int]) -> str:
+    """A rate that has fallen to zero must not pass for a series that is fine."""
+    latest_lines = {row.series: row.line for row in rows}
+    names = [name for name, line in latest_lines.items() if line in left_out]
+    shown = ", ".join(map(repr, names[:MAX_NAMED_SERIES])) + " and others" * (len(names) > MAX_NAMED_SERIES)
+    return f"\nThe latest run of {len(names):,} series is not judged: {shown}." if names else ""
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:

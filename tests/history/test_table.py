@@ -78,3 +78,9 @@ def test_missing_values_are_left_out_with_one_warning(tmp_path):
 def test_what_cannot_be_read_for_certain_is_refused(tmp_path, text, complaint):
     with pytest.raises(InputError, match=complaint):
         read(tmp_path, text)
+
+
+def test_a_series_whose_latest_value_is_left_out_is_named(tmp_path):
+    warnings = []
+    read(tmp_path, "series,run,value\nstalled,1,5\nfine,1,0\nstalled,2,0\nfine,2,7", warn=warnings.append)
+    assert "latest run of 1 series is not judged: 'stalled'." in warnings[0]
