@@ -84,6 +84,9 @@ class Nights:
     def _requests(self, result):
         rows = np.zeros(result.requests, REQUEST_ROW)
         rows["latency_ms"] = result.latency_p50_ms * np.exp(self.rng.gamma(2, 0.05, len(rows)) - 0.08)
+        turn, rows["lane"] = np.divmod(np.arange(len(rows)), result.streams)
+        rows["compute_ms"] = 0.9 * result.latency_p50_ms
+        rows["compute_start_s"] = (turn + rows["lane"] / result.streams) * result.latency_p50_ms / 1e3
         return rows
 
     def _telemetry(self, result, place, environment):

@@ -97,6 +97,8 @@ def test_a_phone_needs_no_sideways_scrolling(page, nights):
     visit(page, nights.store.folder / "index.html")
     page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for link in page.locator(".top nav a").all():
+        expect(link).to_be_in_viewport(ratio=1)
 
 
 def test_charts_follow_the_theme(page, nights):

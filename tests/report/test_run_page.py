@@ -89,3 +89,13 @@ def test_a_damaged_table_costs_only_its_own_ridge(tmp_path):
     page = write_run_page(run)
     assert "requests of detector, batch 1, 1 stream cannot be read" in visible_text(page)
     assert len(figures(page)[1][1]["layout"]["yaxis"]["ticktext"]) == 3
+
+
+def test_the_timelines_edges_show_no_idle_time_that_was_not_there(tmp_path):
+    figure = dict(figures(write_run_page(Nights(tmp_path, grid(["detector"])).add(raw=True))))["Timeline"]
+    (bars,), (left_ms, right_ms) = figure["data"], figure["layout"]["xaxis"]["range"]
+    starts_ms, lanes, (compute_ms,) = np.array(bars["base"]), np.array(bars["y"]), set(bars["x"])
+    pause_ms = compute_ms / 8  # These lanes are busy nine tenths of the time.
+    for lane in ("lane 0", "lane 1"):
+        assert starts_ms[lanes == lane].min() < left_ms + pause_ms
+        assert starts_ms[lanes == lane].max() + compute_ms > right_ms - pause_ms

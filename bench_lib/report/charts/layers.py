@@ -26,13 +26,18 @@ def time_by_layer(model: ModelView) -> Chart | None:
         "hoverinfo": "text",
         "marker": {"color": colour(0)},
     }
-    labels = [html.escape(_shortened(layer.name)) for layer in shown]
+    labels = [f"{html.escape(_shortened(layer.name))} " for layer in shown]
+    which = (
+        "Every layer"
+        if len(shown) == len(profile.layers)
+        else f"The slowest {len(shown)} of {len(profile.layers)}"
+    )
     return Chart(
         "Time by layer",
-        f"The slowest {len(shown)} of {len(profile.layers)}, at batch {profile.batch}. Profiling slows each a little.",
+        f"{which}, at batch {profile.batch}. Profiling slows each a little.",
         [bars],
         {
-            "xaxis": {"title": {"text": "median ms"}},
+            "xaxis": {"title": {"text": "median time (ms)"}},
             "yaxis": {"tickvals": list(range(len(shown))), "ticktext": labels},
         },
         height_px=70 + ROW_PX * len(shown),
