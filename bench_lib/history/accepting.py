@@ -55,6 +55,17 @@ class Coverage:
         )
         return next(large_enough, None)
 
+    def baselines(self, runs: Sequence[RunHeader]) -> list[tuple[Acceptance, Accepted]]:
+        """Those taken from one of these runs, newest first."""
+        sources = {(run.environment.label, run.id) for run in runs}
+        taken = [
+            (acceptance, item)
+            for items in self._items.values()
+            for acceptance, item in items
+            if item.kind == "baseline" and (item.machine, item.since) in sources
+        ]
+        return sorted(taken, key=lambda each: each[0].time, reverse=True)
+
     def of_failure(self, failure: Failure) -> Acceptance | None:
         items = self._items["failure", failure.run.environment.label, failure.result.model]
         same = (

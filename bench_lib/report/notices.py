@@ -1,16 +1,20 @@
 """Alerts in words. The terminal, JSON, the dashboard, Markdown and JUnit all say these same things."""
 
+import shlex
+from collections.abc import Iterator
 from datetime import datetime
 from urllib.parse import urlencode
 
 from bench_lib.history.alerts import Alert, AlertStatus
 from bench_lib.history.shifts import Shift
 from bench_lib.history.steps import MIN_RUNS
-from bench_lib.history.verdict import Verdict
+from bench_lib.history.verdict import NEWS_NIGHTS, Verdict
 from bench_lib.record import Record
 from bench_lib.report.headline import night_headline
 from bench_lib.report.wording import count, figure, percent, worse_or_better
 from bench_lib.results import Cell
+from bench_lib.store.acceptances import Acceptance
+from bench_lib.store.run import Run
 
 MAX_NAMED_MODELS = 3
 
@@ -46,9 +50,15 @@ class Notice(Record):
     def cause(self) -> str:
         return "; ".join(self.changed) or "nothing on record"
 
+    @property
+    def accept_command(self) -> str:
+        """Without the models' names it would accept every other alert too."""
+        models = dict.fromkeys(line.model for line in self.lines)
+        return f'streambench accept {shlex.join(models)} --reason "…"'
+
 
 def notices(verdict: Verdict) -> list[Notice]:
-    return [_notice(alert) for alert in verdict.alerts]
+    return [_notice(alert) for alert in verdict.alerts] + list(_new_baselines(verdict))
 
 
 def verdict_json(verdict: Verdict) -> dict[str, object]:
@@ -79,12 +89,36 @@ def _notice(alert: Alert) -> Notice:
         since=alert.run.started,
         change=shifts[0].change if shifts else None,
         changed=tuple(map(str, alert.changes)),
-        note=f"Accepted by {accepted.by} on {accepted.time:%Y-%m-%d}: {accepted.reason}"
-        if accepted
-        else alert.doubt,
+        note=_signature(accepted) if accepted else alert.doubt,
         lines=tuple(lines),
         link=_link(shifts[0], model=shifts[0].series.cell.model) if shifts else "#models",
     )
+
+
+def _new_baselines(verdict: Verdict) -> Iterator[Notice]:
+    recent = {run.header.id: run for run in verdict.machine.runs[-NEWS_NIGHTS:]}
+    for acceptance, item in verdict.coverage.baselines([run.header for run in recent.values()]):
+        yield Notice(
+            status="accepted",
+            title=f"{item.model}: its new answers are the baseline",
+            run=item.since,
+            since=recent[item.since].header.started,
+            change=None,
+            changed=_baseline_changes(recent[item.since], item.model),
+            note=_signature(acceptance),
+            lines=(),
+            link="#models",
+        )
+
+
+def _baseline_changes(run: Run, model: str) -> tuple[str, ...]:
+    drifts = (each for each in run.findings if (each.kind, each.model) == ("baseline-drift", model))
+    changed = next((drift.evidence.get("changed") for drift in drifts), None)
+    return tuple(map(str, changed)) if isinstance(changed, list) else ()
+
+
+def _signature(acceptance: Acceptance) -> str:
+    return f"Accepted by {acceptance.by} on {acceptance.time:%Y-%m-%d}: {acceptance.reason}"
 
 
 def _title(alert: Alert) -> str:

@@ -1,14 +1,19 @@
 import csv
 import json
 import re
+import shlex
+from html import unescape
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+from bench_lib.jobs.asv import publish
 from bench_lib.report.pages import write_pages
 from bench_lib.results import Cell
-from tests.history.nights import CPU, Nights, grid
+from bench_lib.store.acceptances import Acceptance, Accepted, save_acceptance
+from bench_lib.store.store import Store
+from tests.history.nights import CPU, FIRST_NIGHT, GPU, Nights, grid
 from tests.report.reading import FINDING, visible_text
 
 ODD_NAME = "=1+1 <b>|*yolo*</b> [v5](x)\x1b"
@@ -33,6 +38,7 @@ def test_the_dashboard_leads_with_the_verdict_and_its_alerts(bad_night):
 
 
 def test_every_link_leads_to_a_file_or_a_place_on_the_page(bad_night):
+    publish(Store(bad_night), pytest.fail)
     for page in [bad_night / "index.html", max(bad_night.glob("runs/*/index.html"))]:
         markup = re.sub(r"<script>.*?</script>", "", page.read_text(), flags=re.S)
         for link in re.findall(r'<(?:a|script)[^>]* (?:href|src)="([^"?]+)', markup):
@@ -104,3 +110,34 @@ def test_a_store_without_series_still_gets_a_dashboard(tmp_path, night, headline
     nights = Nights(tmp_path)
     nights.add(**night)
     assert headline in visible_text(write_pages(nights.store, pytest.fail))
+
+
+def test_an_alerts_command_accepts_only_its_own_models(bad_night):
+    commands = re.findall(r"<pre>(streambench accept .*?)</pre>", (bad_night / "index.html").read_text())
+    assert [shlex.split(unescape(command))[2:-2] for command in commands] == [["encoder"], [ODD_NAME]]
+
+
+@pytest.mark.parametrize(
+    ("machine", "nights_since", "shown"), [(GPU, 0, True), (GPU, 13, True), (GPU, 14, False), (CPU, 0, False)]
+)
+def test_who_accepted_a_baseline_is_news_on_its_machine(tmp_path, machine, nights_since, shown):
+    nights = Nights(tmp_path, grid(["detector"], [1], [1]))
+    drifted = nights.add().header
+    evidence = {"changed": ["model file: old → new"]}
+    nights.runs[0].save_findings(
+        [FINDING.replace(kind="baseline-drift", model="detector", evidence=evidence)]
+    )
+    nights.add(nights_since)
+    item = Accepted(
+        kind="baseline",
+        machine=machine.label,
+        model="detector",
+        subject="the new answers of detector",
+        since=drifted.id,
+        through=drifted.started,
+    )
+    save_acceptance(nights.store, Acceptance(by="ada", reason="retrained", time=FIRST_NIGHT, items=(item,)))
+    for said in (visible_text(write_pages(nights.store, pytest.fail)), (tmp_path / "summary.md").read_text()):
+        assert ("Accepted by ada on 2025-01-01: retrained" in said) == shown
+        assert ("Changed: model file: old → new" in said) == shown
+        assert "0 cells" not in said
