@@ -180,7 +180,7 @@ def test_a_batch_that_does_not_fit_in_the_gpus_memory_costs_only_itself(write_su
     env = with_tensorrt(gpu_env(memory_bytes=4 << 20))
     cells = start("bench", "--batch", "1,65536", "--json", env=env).ends(3).json["cells"]
     assert [cell["status"] for cell in cells] == ["ok", "failed"] * 2
-    assert "OUT_OF_MEMORY" in cells[1]["reason"]
+    assert "out of memory: the GPU" in cells[1]["reason"]
 
 
 @slow
