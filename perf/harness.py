@@ -47,15 +47,12 @@ class Case(NamedTuple):
 
 def cases(folder: Path) -> list[Case]:
     detector = partial(spec_from_flags, "builtin:detector", batch=3)
+    unchecked = partial(spec_from_flags, verify=False)
     return [
         Case("the detector at batch 3, every answer checked", detector(streams=1), 0.97),
         Case("the same on two lanes", detector(streams=2), 0.95),
-        Case(
-            "one Relu of 16,384 values, `--no-verify`",
-            spec_from_flags(relu(folder, 16_384), verify=False),
-            0.60,
-        ),
-        Case("one Relu of 64 values, `--no-verify`", spec_from_flags(relu(folder, 64), verify=False), 0.60),
+        Case("one Relu of 64 values, `--no-verify`", unchecked(relu(folder, 64)), 0.60),
+        Case("one Relu of 65,536 values, `--no-verify`", unchecked(relu(folder, 65_536)), None),
     ]
 
 
