@@ -3,8 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from bench_lib.npz import write_npz
 from bench_lib.files import replacing
+from bench_lib.npz import write_npz
 from bench_lib.tensors import Array, Arrays
 
 

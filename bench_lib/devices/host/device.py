@@ -51,6 +51,7 @@ class HostDevice:
         for stream in self.streams:
             if stream.capturing:
                 stream.capturing.refuse("the host waited for the device")
+        self.wake_streams()  # Or this thread would run them one after another.
         for queue, count in [(stream.queue, stream.queue.submitted) for stream in self.streams]:
             queue.finish(count)
         self.raise_failure()

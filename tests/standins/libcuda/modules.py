@@ -3,8 +3,8 @@
 import ctypes
 import math
 import struct
+import time
 from ctypes import POINTER, c_char_p, c_uint, c_void_p
-from functools import partial
 
 from bench_lib.devices.protocol import Span
 from tests.standins import cubins, ptx
@@ -73,4 +73,9 @@ def launch(
     ]
     pointers = [value for letter, value in zip(kernel.signature, values, strict=True) if letter == "P"]
     spans = [Span(address, 0) for address in pointers if address]
-    submit_access(stream, spans, partial(kernel.run, grid, block, values))
+
+    def run():
+        time.sleep(0)  # Yields, so that the kernels of several streams interleave as on a GPU.
+        kernel.run(grid, block, values)
+
+    submit_access(stream, spans, run)
