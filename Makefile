@@ -32,7 +32,7 @@ bench-harness: $(VENV)/.extra-perf $(EXTRAS:%=$(VENV)/.extra-%) ## Compare the h
 test: $(VENV)/.extra-dev ## Run the tests that need no download and no browser
 	$(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS)
 
-test-all: lint test-oldest $(VENV)/.extra-fleet $(VENV)/.extra-perf ## Run the linters and every test: real pycuda, Ray, a browser and a hub model too
+test-all: lint test-oldest $(VENV)/.extra-perf ## Run the linters and every test: real pycuda, Ray, a browser and a hub model too
 	$(BIN)/python -m tests.standins.build_pycuda
 	$(BIN)/python -m tests.standins.tensorrt_install
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
@@ -45,7 +45,7 @@ lock: | $(BIN)/python ## Fit constraints.txt to pyproject.toml (ARGS=--upgrade t
 	$(BIN)/uv pip compile pyproject.toml --extra dev --extra fleet --extra perf --universal --python-version 3.11 \
 		--quiet --no-annotate --custom-compile-command "make lock" --output-file constraints.txt $(ARGS)
 
-lint: $(VENV)/.extra-dev ## Run ruff, mypy and import-linter
+lint: $(VENV)/.extra-dev $(VENV)/.extra-fleet ## Run ruff, mypy and import-linter
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
