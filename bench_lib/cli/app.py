@@ -16,6 +16,7 @@ from bench_lib.cli.check import check
 from bench_lib.cli.compare import compare
 from bench_lib.cli.doctor import doctor
 from bench_lib.cli.hazards import hazards
+from bench_lib.cli.help import Verb, Verbs
 from bench_lib.cli.import_ import import_
 from bench_lib.cli.init import init
 from bench_lib.cli.inspect import inspect
@@ -38,6 +39,7 @@ VERBS: dict[str, tuple[Callable[..., None], ...]] = {
 }
 
 app = Typer(
+    cls=Verbs,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
@@ -45,7 +47,7 @@ app = Typer(
 )
 for panel, verbs in VERBS.items():
     for verb in verbs:
-        app.command(verb.__name__.removesuffix("_"), rich_help_panel=panel)(verb)
+        app.command(verb.__name__.removesuffix("_"), cls=Verb, rich_help_panel=panel)(verb)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -130,3 +130,11 @@ def test_the_traceback_is_there_for_the_asking(failing_with, monkeypatch):
     assert boundary.DEBUG_VARIABLE in failing_with(KeyError())[1]
     monkeypatch.setenv(boundary.DEBUG_VARIABLE, "1")
     assert "Traceback" in failing_with(KeyError())[1]
+
+
+@pytest.mark.parametrize("verb", [[], *([verb.__name__.removesuffix("_")] for verb in VERB_FUNCTIONS)])
+def test_help_gives_a_switch_no_value_and_marks_an_argument_once(verb):
+    text = CliRunner().invoke(app, [*verb, "--help"]).output
+    usage = next(line for line in text.splitlines() if "Usage:" in line)
+    assert "<bool>" not in text
+    assert not [mark for mark in ("[[", "{", "None") if mark in usage]
