@@ -94,5 +94,6 @@ class Scheduler:
 
 def _age_s(run: Run) -> float:
     """The time axis of a resumed run has the pause in it, and goes forward even if the clock was set back."""
-    last_readings_s = (run.telemetry(result.cell)["time_s"].max() for result in run.cells if result.rounds)
+    recorded = (result.cell for result in run.cells if result.rounds and run.has_records(result.cell))
+    last_readings_s = (run.telemetry(cell)["time_s"].max() for cell in recorded)
     return float(max([(datetime.now(UTC) - run.header.started).total_seconds(), *last_readings_s]))

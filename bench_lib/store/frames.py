@@ -61,7 +61,7 @@ class Frames:
     def _by_cell(self, read: Callable[[Run, Cell], pd.DataFrame], columns: Iterable[str]) -> pd.DataFrame:
         keys = ["run", *Cell._fields]
         frames = {
-            (run.header.id, *result.cell): read(run, result.cell)
+            (run.header.id, *result.cell): _unless_damaged(read, run, result.cell)
             for run in self._runs
             for result in run.cells
         }
@@ -69,6 +69,14 @@ class Frames:
         if not frames:
             return pd.DataFrame(columns=[*keys, "round", *columns])
         return pd.concat(frames, names=[*keys, None]).reset_index(keys).reset_index(drop=True)
+
+
+def _unless_damaged(read: Callable[[Run, Cell], pd.DataFrame], run: Run, cell: Cell) -> pd.DataFrame:
+    try:
+        return read(run, cell)
+    except (OSError, ValueError):
+        warnings.warn(f"in {run.folder}, the samples of {cell} are damaged, and are left out.", stacklevel=1)
+        return pd.DataFrame()
 
 
 def load(store: str | Path = "reports") -> Frames:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import pandas as pd
+import pyarrow.parquet
 from pydantic import TypeAdapter
 
 from bench_lib.errors import InputError
@@ -76,9 +77,9 @@ class Run:
         return [result for result in self.cells if self.header.finished or result.is_settled]
 
     def has_records(self, cell: Cell) -> bool:
-        """Whether every round of the cell is still on disk."""
+        """Whether every round of the cell is still on disk, and whole."""
         tables = ("requests", "telemetry")
-        return all(path.exists() for table in tables for path in self._round_paths(table, cell))
+        return all(_is_whole(path) for table in tables for path in self._round_paths(table, cell))
 
     def requests(self, cell: Cell) -> pd.DataFrame:
         """One row a request: `round`, and the columns of `REQUEST_ROW`."""
@@ -162,6 +163,14 @@ def round_frames(
     for frame in frames:
         frame.insert(0, "round", number)
     return frames
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        pyarrow.parquet.read_metadata(path)
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def _read(adapter: TypeAdapter[list[T]], path: Path) -> list[T]:

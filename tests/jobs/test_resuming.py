@@ -216,3 +216,12 @@ def test_a_run_that_cannot_be_resumed_stops_nothing_once_a_later_night_has_finis
     later = project.bench()
     assert project.resume().header == later.header
     assert "the model file of b changed" in project.heard.messages[0]
+
+
+@pytest.mark.parametrize("table", ["requests", "telemetry"])
+def test_a_cut_off_cell_whose_samples_are_damaged_is_measured_afresh(project, table):
+    for path in project.cut_off().folder.glob(f"{table}/*"):
+        path.write_bytes(b"PAR1")
+    run = project.resume()
+    assert f"{B}: round 1" in project.heard.activities
+    assert (run.result(B).status, run.result(B).requests) == ("ok", len(run.requests(B)))

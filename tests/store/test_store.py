@@ -89,3 +89,10 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path):
 )
 def test_exit_status(statuses, findings, status):
     assert exit_status([CELL.replace(status=each) for each in statuses], findings) == status
+
+
+def test_damaged_samples_are_named_and_cost_only_their_own_rows(run, tmp_path):
+    run.save_round(CELL.replace(batch=4, rounds=1), np.zeros(3, REQUEST_ROW), [TelemetrySample(3, 50)])
+    (run.folder / "requests/0000-001.parquet").write_bytes(b"PAR1")
+    with pytest.warns(UserWarning, match=f"{run.header.id}.*damaged"):
+        assert bench_lib.load(tmp_path).requests["batch"].tolist() == [4, 4, 4]
