@@ -1,5 +1,6 @@
 """`streambench prune`."""
 
+from functools import cache
 from typing import Annotated
 
 from typer import Option
@@ -29,18 +30,18 @@ def prune(
     from rich.filesize import decimal
 
     from bench_lib.history.series import require_runs
-    from bench_lib.history.verdict import judge_store
-    from bench_lib.report.pages import write_site
+    from bench_lib.report.pages import write_pages
     from bench_lib.report.wording import count
     from bench_lib.store.pruning import drop_samples, prunable
     from bench_lib.store.store import Store
 
-    runs = require_runs(Store(store), print_warning)
+    warn = cache(print_warning)  # Each warning once, though the runs are read again.
+    runs = require_runs(Store(store), warn)
     sizes = prunable(runs, timedelta(days=older_than))
     if sizes and not dry_run:
         for run in sizes:
             drop_samples(run)
-        write_site(Store(store), runs, judge_store(Store(store), runs, print_warning))
+        write_pages(Store(store), warn)
     freed_bytes = sum(sizes.values())
     if json:
         print_json({"runs": [run.folder for run in sizes], "freed_bytes": freed_bytes, "dry_run": dry_run})

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
-
 from bench_lib.errors import ExitStatus, InputError
 from bench_lib.history.verdict import Verdict, judge_store
 from bench_lib.jobs import asv, resuming
@@ -18,7 +16,7 @@ from bench_lib.jobs.scheduler import Scheduler
 from bench_lib.jobs.seats import Venue
 from bench_lib.jobs.sharing import side_by_side
 from bench_lib.jobs.starting import open_venue, start_night
-from bench_lib.report.pages import write_site
+from bench_lib.report.pages import drawing_lock, write_site
 from bench_lib.store.run import Run
 from bench_lib.store.store import Store
 from bench_lib.suite.spec import Suite
@@ -119,7 +117,7 @@ class Nightly:
         """The user's own asv benchmarks run only beside a fresh run, and only on the machine that made it."""
         store, warn = self.store, self.progress.warn
         self.progress.doing("drawing the pages")
-        with FileLock(store.folder / ".pages.lock"):  # So that the last to draw has seen every run.
+        with drawing_lock(store):
             folders = {run.folder for run in own}
             # Last, even if another writer has started a run since.
             runs = [*(other for other in store.runs(warn) if other.folder not in folders), *own]

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import plotly
+from filelock import BaseFileLock, FileLock
 
 from bench_lib.history.series import require_runs
 from bench_lib.history.verdict import Verdict, judge_store
@@ -28,9 +29,15 @@ def write_run_page(run: Run) -> Path:
     return _write_run_page(run, site=None)
 
 
+def drawing_lock(store: Store) -> BaseFileLock:
+    """Held from reading the runs until the pages are written, so that the last to draw has seen every run."""
+    return FileLock(store.folder / ".pages.lock")
+
+
 def write_pages(store: Store, warn: Callable[[str], None]) -> Path:
-    runs = require_runs(store, warn)
-    return write_site(store, runs, judge_store(store, runs, warn))
+    with drawing_lock(store):
+        runs = require_runs(store, warn)
+        return write_site(store, runs, judge_store(store, runs, warn))
 
 
 def write_site(
