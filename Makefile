@@ -29,7 +29,7 @@ report: $(VENV)/.base ## Rebuild the pages from the stored runs
 bench-harness: $(VENV)/.extra-perf $(EXTRAS:%=$(VENV)/.extra-%) ## Compare the harness with a bare loop, Polygraphy, LoadGen and trtexec
 	@$(BIN)/python perf/harness.py $(ARGS)
 
-test: $(VENV)/.extra-dev ## Run the tests that need no download and no browser
+test: $(VENV)/.extra-dev $(EXTRAS:%=$(VENV)/.extra-%) ## Run the tests that need no download and no browser
 	$(BIN)/pytest --numprocesses 2 -m "not slow" $(ARGS)
 
 test-all: lint test-oldest $(VENV)/.extra-perf ## Run the linters and every test: real pycuda, Ray, a browser and a hub model too
