@@ -84,7 +84,6 @@ def _compare(names: list[str], folder: Path, options: dict[str, Any]) -> "Compar
 
 def _measure(names: list[str], store: "Store", options: dict[str, Any]) -> "Comparison":
     from bench_lib.cli.live import LiveProgress
-    from bench_lib.history.compare import compare_pairs
     from bench_lib.jobs.two_sides import measure_models, measure_revisions
     from bench_lib.suite.flags import command_line
     from bench_lib.suite.revisions import commit_of
@@ -108,8 +107,8 @@ def _measure(names: list[str], store: "Store", options: dict[str, Any]) -> "Comp
         raise InputError("--suite is for git revisions, and A and B are models.", "Leave it out.")
     with LiveProgress() as progress:
         if models:
-            return compare_pairs(*measure_models(names, store, progress, device, command, **options))
-        return compare_pairs(*measure_revisions(names, path, store, progress, device, command, **options))
+            return measure_models(names, store, progress, device, command, **options)
+        return measure_revisions(names, path, store, progress, device, command, **options)
 
 
 def _as_words(options: dict[str, Any]) -> list[str]:
@@ -131,4 +130,5 @@ def _as_json(comparison: "Comparison") -> dict[str, Any]:
         "noise_assumed": comparison.noise_assumed,
         "findings": comparison.findings,
         "answers_compared": comparison.answers_compared,
+        "not_compared": comparison.not_compared,
     }

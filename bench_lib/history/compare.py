@@ -3,21 +3,21 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri
 
 from bench_lib.errors import ExitStatus, InputError
 from bench_lib.findings import Finding
 from bench_lib.history.changes import Change, changes_between, model_changes
 from bench_lib.history.metrics import LATENCY, THROUGHPUT, Metric
+from bench_lib.history.pairs import log_ratios
 from bench_lib.history.series import THROTTLED_SHARE, machines
 from bench_lib.record import Record
 from bench_lib.results import Cell, CellResult, LayerProfile
 from bench_lib.store.run import Run
-from bench_lib.tensors import Array
 
 # A layer is named only if it changed by this share of itself, and by this share of the whole inference.
 LEAST_CHANGE = 0.1
@@ -73,14 +73,10 @@ ASSUMED_NOISE = {"cuda": 0.01, "host": 0.04}
 MARGIN_FIELDS = {THROUGHPUT: "throughput_margin", LATENCY: "latency_margin"}
 Z_95 = 1.96
 
+ONLY_IN = "only in "
 AGAINST_A = "answers-of-a"
-MIN_PAIRS = 8
 # What stays with a process from round to round, such as where its memory lies. Taking turns cannot cancel it.
 PROCESS_NOISE = {"cuda": 0.005, "host": 0.01}
-# Left out at each end, so that a round that something else disturbed decides nothing.
-TRIMMED_SHARE = 0.2
-# For a cell that ended early, as an overloaded one does.
-MAX_MARGIN = 1.0
 
 Estimate = Callable[[CellResult, CellResult, Metric], tuple[float, float]]
 """B over A, and half its 95% interval on a log scale."""
@@ -116,6 +112,29 @@ class Comparison:
     """Where both runs were profiled."""
     paired: bool = False
     """Whether the two were measured together, taking turns."""
+    left_out: Sequence[str] = ()
+    """What neither run has of the suite, in sentences."""
+
+    @property
+    def not_compared(self) -> list[str]:
+        """In sentences. Of a model that was compared in part, the cells say the rest."""
+        gone, come, shared = self._models_without_figures()
+        lines = [f"{name} is only in A, and was not compared." for name in gone]
+        lines += [f"{name} is only in B, and was not compared." for name in come]
+        if self.paired and gone and come:
+            lines.append("One may be another renamed. If so, rename it in a change of its own.")
+        lines += [
+            f"{name} has no cell that both sides measured, so its speed was not compared." for name in shared
+        ]
+        return [*lines, *self.left_out]
+
+    def _models_without_figures(self) -> tuple[list[str], list[str], list[str]]:
+        """Those of A alone, of B alone, and of both."""
+        notes: dict[str, set[str | None]] = {}
+        for cell in self.cells:
+            notes.setdefault(cell.model, set()).add(None if cell.throughput else cell.note)
+        gone, come = ([name for name in notes if notes[name] == {ONLY_IN + side}] for side in "AB")
+        return gone, come, [name for name in notes if None not in notes[name] and name not in gone + come]
 
     @property
     def findings(self) -> list[Finding]:
@@ -139,8 +158,9 @@ class Comparison:
         if is_slower or any(finding.fails for finding in self.b.findings) or (self.paired and broken):
             return ExitStatus.FOUND_FAULT
         failed = any(result.status == "failed" for result in (*self.a.cells, *self.b.cells))
-        has_figures = any(cell.throughput for cell in self.cells)
-        if self.paired and (failed or not has_figures or not self.answers_compared):
+        gone, come, shared = self._models_without_figures()
+        has_gaps = failed or shared or (gone and come) or not self.answers_compared
+        if (self.paired and has_gaps) or not any(cell.throughput for cell in self.cells):
             return ExitStatus.COULD_NOT_MEASURE
         return ExitStatus.OK
 
@@ -207,26 +227,32 @@ def compare_runs(a: Run, b: Run, runs: Sequence[Run], warn: Callable[[str], None
     return Comparison(a, b, cells, differences, noise.assumed, _compare_layers(a, b, renamed))
 
 
-def compare_pairs(a: Run, b: Run) -> Comparison:
-    """Of two runs that took turns. Each round of B is held to the round of A beside it, so drift cancels."""
+def compare_pairs(a: Run, b: Run, renames: dict[str, str] | None = None) -> Comparison:
+    """Of two runs that took turns. Both have a renamed model under its new name."""
     floor = Z_95 * PROCESS_NOISE[b.header.environment.device_kind]
+    ratios = cache(partial(log_ratios, a, b))
 
     def estimate(_: CellResult, new: CellResult, metric: Metric) -> tuple[float, float]:
-        centre, margin = _trimmed_mean(_log_ratios(a, b, new.cell)[metric])
+        centre, margin = ratios(new.cell)[metric]
         return math.exp(centre), math.hypot(margin, floor)
 
-    # To each side, the other is another process on its GPU.
-    olds, news = ({each.cell: each.replace(shared_gpu=None) for each in run.cells} for run in (a, b))
-    swamped = {
-        cell
-        for cell in olds.keys() & news.keys()
-        if (olds[cell].stopped, news[cell].stopped) == ("duration", "overloaded")
-    }
+    olds, news = ({each.cell: _as_paired(each) for each in run.cells} for run in (a, b))
+    overloaded = {cell for cell in olds.keys() & news.keys() if news[cell].stopped == "overloaded"}
+    swamped = {cell for cell in overloaded if olds[cell].stopped not in (None, "overloaded")}
+    # Two queues that grow without end tell nothing of either side.
+    news |= {cell: news[cell].replace(status="skipped", samples_per_s=None) for cell in overloaded - swamped}
     cells = [
         each.replace(answer="slower") if Cell(each.model, each.batch, each.streams) in swamped else each
         for each in _compare_cells(olds, news, estimate)
     ]
-    return Comparison(a, b, cells, changes_between(a.header, b.header), False, [], paired=True)
+    differences = [Change("model", old, new) for old, new in (renames or {}).items()]
+    return Comparison(a, b, cells, differences + changes_between(a.header, b.header), False, [], paired=True)
+
+
+def _as_paired(result: CellResult) -> CellResult:
+    """A stranger on the GPU slows both sides. The rounds before a failure must not read as a verdict."""
+    result = result.replace(shared_gpu=None)
+    return result.replace(samples_per_s=None) if result.status == "failed" else result
 
 
 def _loop_changes(a: Run, b: Run) -> list[Change]:
@@ -237,34 +263,6 @@ def _loop_changes(a: Run, b: Run) -> list[Change]:
     return (
         [Change("request loop", loops[0], loops[1])] if moved and same_tool and loops[0] != loops[1] else []
     )
-
-
-def paired_margin(a: Run, b: Run, cell: Cell) -> float:
-    return max(_trimmed_mean(ratios)[1] for ratios in _log_ratios(a, b, cell).values())
-
-
-def _log_ratios(a: Run, b: Run, cell: Cell) -> dict[Metric, Array]:
-    figures = []
-    for requests in (a.requests(cell), b.requests(cell)):
-        rounds = requests.assign(done_s=requests["submitted_s"] + requests["end_to_end_ms"] / 1e3).groupby(
-            "round"
-        )
-        span_s = rounds["done_s"].max() - rounds["submitted_s"].min()
-        figures.append({THROUGHPUT: rounds.size() / span_s, LATENCY: rounds["latency_ms"].median()})
-    return {
-        metric: np.log((figures[1][metric] / old).dropna().to_numpy(float))
-        for metric, old in figures[0].items()
-    }
-
-
-def _trimmed_mean(values: Array) -> tuple[float, float]:
-    """With half its 95% interval, by the method of Tukey and McLaughlin."""
-    cut = int(TRIMMED_SHARE * len(values))
-    kept = np.sort(values)[cut : len(values) - cut]
-    if len(values) < MIN_PAIRS:
-        return float(kept.mean()), MAX_MARGIN
-    error = values.clip(kept[0], kept[-1]).std(ddof=1) * math.sqrt(len(values)) / len(kept)
-    return float(kept.mean()), float(stdtrit(len(kept) - 1, 0.975) * error)
 
 
 def _compare_cells(
@@ -309,7 +307,7 @@ def _compare_cell(
 ) -> CellComparison:
     unknown = CellComparison(**cell._asdict(), answer="cannot tell")
     if not old or not new:
-        return unknown.replace(note=f"only in {'A' if old else 'B'}")
+        return unknown.replace(note=ONLY_IN + ("A" if old else "B"))
     ratios = []
     for metric in MARGIN_FIELDS:
         before, after = metric.read(old), metric.read(new)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 import pandas as pd
 
@@ -73,13 +72,6 @@ def measure_again(job: Job, firsts: Sequence[CellResult]) -> None:
         job.progress.warn(f"could not measure {job.spec.name} again: {error}")
         for first in firsts:
             job.run.save_cell(first)
-
-
-def measure_one_round(job: Job, worker: Worker, cell: Cell, length_s: float) -> CellResult:
-    """For a caller that orders the rounds itself."""
-    briefly = replace(job, model=replace(job.model, spec=job.spec.replace(duration_s=length_s)))
-    measure_cells(briefly, worker, {cell: saved_rounds(job, cell)})
-    return saved_rounds(job, cell)
 
 
 def profile_layers(job: Job, worker: Worker) -> None:

@@ -12,10 +12,12 @@ from bench_lib.cache import cache_folder
 from bench_lib.checks.check import Attempt, Check
 from bench_lib.errors import InputError, StreambenchError, UnsupportedBatchError, loss_as_error
 from bench_lib.findings import Finding
-from bench_lib.history.compare import AGAINST_A, MIN_PAIRS, paired_margin
+from bench_lib.history.compare import AGAINST_A, Comparison, compare_pairs
 from bench_lib.jobs.job import Job
-from bench_lib.jobs.measure import cells_to_measure, failing_the_cells, measure_one_round
-from bench_lib.jobs.resolve import needs_runtime, resolve_models
+from bench_lib.jobs.measure import cells_to_measure, failing_the_cells
+from bench_lib.jobs.renames import find_renames
+from bench_lib.jobs.resolve import ResolvedModel, needs_runtime, resolve_models
+from bench_lib.jobs.turns import Side, measure_in_turns
 from bench_lib.machines import open_pool
 from bench_lib.machines.local import DeviceChoice
 from bench_lib.progress import Progress
@@ -23,7 +25,6 @@ from bench_lib.report.pages import write_run_page
 from bench_lib.results import Cell
 from bench_lib.runtime_table import RuntimeChoice
 from bench_lib.store.journal import Journal
-from bench_lib.store.run import Run
 from bench_lib.store.store import Store
 from bench_lib.suite.flags import amend_suite, spec_from_flags, specs_from_flags
 from bench_lib.suite.revisions import commit_of, suite_at
@@ -31,8 +32,6 @@ from bench_lib.suite.spec import Suite
 from bench_lib.worker.client import Worker
 from bench_lib.worker.session import EngineSession
 
-# Short, so that whatever disturbs the machine falls on both sides of a pair.
-ROUND_S = 0.25
 ANSWERS = Check(AGAINST_A, "comparing with A's answers", "the answers are those of A.")
 
 
@@ -44,7 +43,7 @@ def measure_models(
     command: str | None = None,
     runtime: RuntimeChoice | None = None,
     **flags: Any,
-) -> list[Run]:
+) -> Comparison:
     name = spec_from_flags(sources[-1]).name
     suites = [
         Suite(runtime=runtime or "auto", models=specs_from_flags(each, name=name, **flags))
@@ -61,21 +60,25 @@ def measure_revisions(
     device: DeviceChoice,
     command: str | None = None,
     **flags: Any,
-) -> list[Run]:
+) -> Comparison:
+    left_out: dict[str, None] = {}
+
+    def leave_out(message: str) -> None:
+        left_out[message] = None
+        progress.warn(message)
+
     with ExitStack() as held:
         folders = [
             Path(held.enter_context(TemporaryDirectory(dir=cache_folder("scratch")))) for _ in revisions
         ]
         suites = [
-            amend_suite(suite_at(revision, path, folder, progress.warn), **flags)
+            amend_suite(suite_at(revision, path, folder, leave_out), **flags)
             for revision, folder in zip(revisions, folders, strict=True)
         ]
         if names := dict.fromkeys(each.name for suite in suites for each in suite.scenarios):
-            progress.warn(
-                f"scenarios are left out: {', '.join(names)}. Compare two runs of `bench` for those."
-            )
+            leave_out(f"scenarios are left out: {', '.join(names)}. Compare two runs of `bench` for those.")
         commits = [commit_of(each, path.parent) for each in revisions]
-        return _measure(suites, commits, store, progress, device, command)
+        return replace(_measure(suites, commits, store, progress, device, command), left_out=list(left_out))
 
 
 def _measure(
@@ -85,15 +88,17 @@ def _measure(
     progress: Progress,
     device: DeviceChoice,
     command: str | None,
-) -> list[Run]:
+) -> Comparison:
     with open_pool(suites[-1].runtime, device) as machine, loss_as_error():
         olds, news = (
             {model.spec.name: model for model in resolve_models(each, machine.runtime)} for each in suites
         )
-        pairs = [(olds[name], news[name]) for name in news if name in olds]
-        if not pairs:
+        renames = find_renames(olds, news)
+        olds = _renamed(olds, renames)
+        if not olds.keys() & news.keys():
             raise InputError(
-                "A and B have no model in common.", "Models are matched by their names in the suite."
+                f"nothing was compared: A has {', '.join(olds)}, and B has {', '.join(news)}.",
+                "Models are matched by their names in the suite. Rename them in a change of its own.",
             )
         (lease,) = machine.lease_devices(
             progress, with_runtime=needs_runtime([*olds.values(), *news.values()])
@@ -102,7 +107,10 @@ def _measure(
             [store.create_run("run", lease.environment, commit) for commit in commits],
             perf_counter(),
         )
-        progress.begin(lease.environment, sum(len(new.spec.cells) for _, new in pairs))
+        progress.begin(
+            lease.environment,
+            len({cell for suite in (olds, news) for each in suite.values() for cell in each.spec.cells}),
+        )
         for name in news | olds:
             jobs = [
                 Job(
@@ -121,7 +129,14 @@ def _measure(
     for run in runs:
         run.finish()
         write_run_page(run)
-    return runs
+    return compare_pairs(runs[0], runs[1], renames)
+
+
+def _renamed(models: dict[str, ResolvedModel], renames: dict[str, str]) -> dict[str, ResolvedModel]:
+    return {
+        renames.get(name, name): replace(model, spec=model.spec.replace(name=renames.get(name, name)))
+        for name, model in models.items()
+    }
 
 
 def _compare_model(jobs: Sequence[Job], progress: Progress) -> None:
@@ -139,9 +154,9 @@ def _compare_model(jobs: Sequence[Job], progress: Progress) -> None:
                 steps = _compare_groups(old, old_worker, new, new_worker, batch, batch == batches[-1])
                 new.conclude(ANSWERS, batch, _last_of(steps))
         for cell in sorted({cell for *_, cells in sides for cell in cells}):
-            having = [(job, worker) for job, worker, cells in sides if cell in cells]
-            _take_turns(having, cell)
-            if result := having[-1][0].run.result(cell):
+            having = [Side(job, worker, cell) for job, worker, cells in sides if cell in cells]
+            measure_in_turns(having)
+            if result := having[-1].job.run.result(cell):
                 progress.finished(result)
 
 
@@ -188,25 +203,6 @@ def _between_sides(finding: Finding) -> Finding:
         cure="If that is not meant, `streambench check NEW --reference OLD.onnx` finds the node. "
         "If it is, allow for it with --tolerance, or in the suite with `tolerances` or `waive`.",
     )
-
-
-def _take_turns(sides: Sequence[tuple[Job, Worker]], cell: Cell) -> None:
-    """A, B, B, A and so on, until the ratio is known to the suite's `margin` or the time is up."""
-    spec, runs = sides[-1][0].spec, [job.run for job, _ in sides]
-    limit_s = spec.duration_s or spec.max_duration_s
-    length_s = min(ROUND_S, limit_s / MIN_PAIRS)
-    for number in range(1, round(limit_s / length_s) + 1):
-        results = [
-            measure_one_round(*side, cell, length_s) for side in (sides if number % 2 else sides[::-1])
-        ]
-        if len(results) < 2 or not all(result.stopped == "duration" for result in results):
-            return
-        if (
-            not spec.duration_s
-            and number >= MIN_PAIRS
-            and paired_margin(runs[0], runs[1], cell) <= spec.margin
-        ):
-            return
 
 
 @dataclass

@@ -31,6 +31,11 @@ COINCIDENCE_SHARE = 0.5
 COINCIDENCE_CHANCE = 0.001
 
 
+def stretches(requests: pd.DataFrame) -> "list[pd.Series[int]]":
+    """What to group them by, so that no group has a pause in it."""
+    return [requests[column] for column in ("round", "turn") if column in requests]
+
+
 def overlap(requests: pd.DataFrame) -> float | None:
     """How many lanes compute at once, on average, while any does."""
     ordered = requests.sort_values("compute_start_s")
@@ -70,7 +75,7 @@ def limit(
 def _starved_ms(requests: pd.DataFrame) -> float:
     """A lane's mean gap between two inferences. Gaps before requests that were queued in time are the GPU's own."""
     ended_s = requests["compute_start_s"] + requests["compute_ms"].astype(float) / 1e3
-    free_s = ended_s.groupby([requests["round"], requests["lane"]]).shift()
+    free_s = ended_s.groupby([*stretches(requests), requests["lane"]]).shift()
     lead_ms = (free_s - requests["submitted_s"]) * 1e3 - requests["submit_ms"] - requests["upload_ms"]
     gaps_ms = (requests["compute_start_s"] - free_s) * 1e3
     return float(gaps_ms[lead_ms < LEAD_MS].sum() / len(requests))

@@ -122,3 +122,4 @@ class Pipeline:
         verifier.finish()
         rows["checked"][verifier.unchecked] = False
         rows["wrong"][verifier.wrong] = True
+        verifier.count_anew(len(rows))

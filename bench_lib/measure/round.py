@@ -46,7 +46,7 @@ class Window:
     origin_s: float
     """When the run started, on `perf_counter`, which all processes of a machine share."""
     place: int = 0
-    """In a scenario, of the member."""
+    """In a scenario, of the member. In a round of turns, of the turn."""
     is_full: bool = False
     """Keep the lanes full, whatever rate the options give."""
     due_s: Sequence[float] = ()
@@ -106,15 +106,19 @@ def measure_together(entries: Sequence[Entry]) -> list[Round]:
     """Each warms up by itself, and then all their windows open at once."""
     with ExitStack() as cleanup:
         all_lanes = sum(entry.window.streams for entry in entries)
-        cells = [_OpenCell(entry, all_lanes, cleanup) for entry in entries]
-        traffic = [cell.warm_up() for cell in cells]
+        cells = [OpenCell(entry, all_lanes, cleanup) for entry in entries]
+        for cell in cells:
+            cell.warm_up()
+        traffic = [cell.traffic(entry.window) for cell, entry in zip(cells, entries, strict=True)]
         start_s = time.process_time()
         served = drive_together(traffic)
         cpu_s = time.process_time() - start_s
-        return [cell.conclude(requests, cpu_s) for cell, requests in zip(cells, served, strict=True)]
+        for cell, requests in zip(cells, served, strict=True):
+            cell.add(requests)
+        return [cell.conclude(cpu_s) for cell in cells]
 
 
-class _OpenCell:
+class OpenCell:
     """A cell's lanes, for the length of a round."""
 
     _warmed: WarmUp
@@ -122,6 +126,9 @@ class _OpenCell:
 
     def __init__(self, entry: Entry, all_lanes: int, cleanup: ExitStack) -> None:
         setup, expected, options, window, graph, _ = self._entry = entry
+        self.overloaded = False
+        self.elapsed_s = 0.0
+        self._served: list[Array] = []
         self._has_company = all_lanes > window.streams
         self._pipelines = [
             Pipeline(lane, transfers=options.transfers, graph=graph, lanes=all_lanes)
@@ -131,37 +138,47 @@ class _OpenCell:
         # Before the warm-up, or the GPU would idle and slow its clocks while their memory is pinned.
         self._verifiers = [_verifier_of(p, expected, window) for p in self._pipelines] if expected else []
 
-    def warm_up(self) -> Traffic:
-        setup, expected, options, window, *_ = self._entry
+    def warm_up(self) -> None:
+        setup, expected, _, window, *_ = self._entry
         self._warmed = warm_up(self._pipelines)
         sharing = 1 if self._waiting == "computing" else window.streams  # A GPU's lanes take turns.
         slack_s = self._warmed.slack_s / sharing
         inline = bool(expected and expected.suits_lane_thread(setup.device.info.kind, slack_s))
         for verifier in self._verifiers:
             verifier.inline = inline
+
+    def traffic(self, window: Window) -> Traffic:
+        setup, _, options, *_ = self._entry
         self._load = choose_load(options, window, self._warmed, setup.inputs_per_lane)
         return Traffic(self._pipelines, self._load, self._verifiers)
 
-    def conclude(self, requests: Array, cpu_s: float) -> Round:
-        setup, expected, options, window, graph, figures = self._entry
-        load, warmed, waiting = self._load, self._warmed, self._waiting
-        call_ms = _time_driver_call_ms(self._pipelines[0].lane) if waiting == "polling" else None
-        elapsed_s, overloaded = span_s(requests), False
+    def add(self, requests: Array) -> None:
+        """Those that served the latest traffic."""
+        load, elapsed_s = self._load, span_s(requests)
         if isinstance(load, OpenLoop):
             requests["latency_ms"] = requests["end_to_end_ms"]  # Under a schedule, waiting counts too.
             elapsed_s = max(elapsed_s, load.length_s)
-            overloaded = load.fell_behind or (options.rate or 0) > warmed.queries_per_s
-            overloaded |= self._has_company and _ends_behind(requests)
+            self.overloaded |= (
+                load.fell_behind or (self._entry.options.rate or 0) > self._warmed.queries_per_s
+            )
+            self.overloaded |= self._has_company and _ends_behind(requests)
+        self._served.append(requests)
+        self.elapsed_s += elapsed_s
+
+    def conclude(self, cpu_s: float = 0.0) -> Round:
+        setup, expected, _, window, graph, figures = self._entry
+        requests, waiting = np.concatenate(self._served), self._waiting
+        call_ms = _time_driver_call_ms(self._pipelines[0].lane) if waiting == "polling" else None
         requests["submitted_s"] -= window.origin_s
         requests["compute_start_s"] -= window.origin_s
         findings = _drift(setup, expected, self._verifiers, window) if expected else []
         inexact = sum(verifier.inexact for verifier in self._verifiers)
         return Round(
             requests,
-            elapsed_s,
-            warmed.steady,
+            self.elapsed_s,
+            self._warmed.steady,
             graph,
-            overloaded,
+            self.overloaded,
             findings,
             waiting,
             inexact,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bench_lib.measure import levelling
-from bench_lib.measure.diagnosis import answered_s, find_spikes, limit, overlap, spike_company
+from bench_lib.measure.diagnosis import answered_s, find_spikes, limit, overlap, spike_company, stretches
 from bench_lib.measure.intervals import margin
 from bench_lib.results import MIN_REQUESTS, CellResult
 from bench_lib.tensors import Array
@@ -110,7 +110,7 @@ def _gaps_between_answers_s(requests: pd.DataFrame) -> Array:
     return np.concatenate(
         [
             np.diff(np.sort(answered_s(rows)), prepend=rows["submitted_s"].min())
-            for _, rows in requests.groupby("round")
+            for _, rows in requests.groupby(stretches(requests))
         ]
     )
 

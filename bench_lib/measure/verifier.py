@@ -110,6 +110,7 @@ class Verifier:
         self.first_wrong: WrongRequest | None = None
         size_bytes = max(1, sum(tensor.size_bytes for tensor in lane.setup.layout.outputs))
         self.spares = deque(lane.add_host_output() for _ in range(spare_landings(size_bytes)))
+        self._earlier_requests = 0
         self._lane = lane
         self._lanes = lanes
         self._expected = expected
@@ -169,6 +170,11 @@ class Verifier:
         if self.wrong and not self.first_wrong:
             self.first_wrong = self._compare(next(each for each in kept if each[0] == self.wrong[0]))
 
+    def count_anew(self, requests: int) -> None:
+        """After a drive of so many. The next one's are numbered from 0 again."""
+        self._earlier_requests += requests
+        self.unchecked, self.wrong = [], []
+
     def _review(self, request: int, number: int, host_output: Staging, shapes: Mapping[str, Shape]) -> None:
         if not self._expected.match(number, self._addresses_of(host_output), shapes):
             self._keep(request, number, host_output, shapes)
@@ -200,6 +206,7 @@ class Verifier:
             for tensor, data in zip(outputs, copies, strict=True)
         }
         difference = golden.comparator.difference(golden.answers[number], answer)
+        request += self._earlier_requests
         return WrongRequest(self._lane.number, request, number, difference, answer) if difference else None
 
     def _addresses_of(self, host_output: Staging) -> list[int]:

@@ -36,7 +36,7 @@ def comparison_text(comparison: Comparison) -> Iterator[RenderableType]:
         table.add_row(
             Text(without_controls(cell.model)),
             *_figures(cell),
-            Text(cell.answer, STYLES.get(cell.answer, "")),
+            Text(_answer(cell), STYLES.get(cell.answer, "")),
         )
     yield from ("", table, "")
     for (model, batch), layers in groupby(comparison.layers, lambda layer: (layer.model, layer.batch)):
@@ -53,22 +53,36 @@ def comparison_text(comparison: Comparison) -> Iterator[RenderableType]:
 
 
 def comparison_markdown(comparison: Comparison) -> str:
-    is_sure = not any(cell.answer == "cannot tell" for cell in comparison.cells)
-    is_sure &= not _answers_are_in_doubt(comparison)
-    marks = {ExitStatus.OK: "Passed" if is_sure else "Inconclusive", ExitStatus.FOUND_FAULT: "Failed"}
-    mark = marks.get(comparison.exit_status, "Could not compare")
     cells = sorted(comparison.cells, key=lambda cell: (cell.answer != "slower", cell.answer == "same"))
-    rows = [(markdown(cell.model), *_figures(cell), cell.answer) for cell in cells[:COMMENTED_CELLS]]
-    remarks = [*map(_finding, comparison.findings), *_notes(comparison)]
+    rows = [(markdown(cell.model), *_figures(cell), _answer(cell)) for cell in cells[:COMMENTED_CELLS]]
+    # Errors first, and warnings last, so that many warnings crowd out nothing.
+    errors, warnings = (
+        [_finding(f) for f in comparison.findings if f.fails == fails] for fails in (True, False)
+    )
+    remarks = [
+        *errors[: COMMENTED_LINES // 2],
+        *_notes(comparison),
+        *errors[COMMENTED_LINES // 2 :],
+        *warnings,
+    ]
     remarks += [f"{len(cells) - len(rows):,} more cells are not shown."] * (len(cells) > len(rows))
     facts = [*_sides(comparison), *(f"differs: {change}" for change in comparison.differences)]
     blocks = [
-        [f"### streambench: {mark}", "", _headline(comparison)],
+        [f"### streambench: {_mark(comparison)}", "", _headline(comparison)],
         [f"- {markdown(line[:500])}" for line in remarks[:COMMENTED_LINES]],
         [f"| {' | '.join(row)} |" for row in (TITLES, ("---", "--:", "--:", "---", "---", "---"), *rows)],
         [f"- {markdown(line[:500])}" for line in facts[:COMMENTED_LINES]],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def _mark(comparison: Comparison) -> str:
+    if status := comparison.exit_status:
+        return "Failed" if status == ExitStatus.FOUND_FAULT else "Could not compare"
+    unsure = [cell for cell in comparison.cells if cell.answer == "cannot tell"]
+    if any(cell.throughput for cell in unsure) or _answers_are_in_doubt(comparison):
+        return "Inconclusive"
+    return "Passed in part" if unsure or comparison.not_compared else "Passed"
 
 
 def _sides(comparison: Comparison) -> Iterator[str]:
@@ -77,7 +91,7 @@ def _sides(comparison: Comparison) -> Iterator[str]:
 
 
 def _headline(comparison: Comparison) -> str:
-    answers = Counter(cell.answer for cell in comparison.cells).most_common()
+    answers = Counter(_answer(cell) for cell in comparison.cells).most_common()
     speed = ", ".join(f"{cells} {answer}" for answer, cells in answers) + "."
     if errors := sum(finding.fails for finding in comparison.findings):
         return f"{speed} B has {count(errors, 'error')}."
@@ -94,8 +108,10 @@ def _answers_are_in_doubt(comparison: Comparison) -> bool:
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
-    for note, cells in Counter(cell.note for cell in comparison.cells if cell.note).items():
-        yield f"Cannot tell for {count(cells, 'cell')}: {note}"
+    yield from comparison.not_compared
+    notes = Counter((_answer(cell), cell.note) for cell in comparison.cells if cell.note)
+    for (answer, note), cells in notes.items():
+        yield f"{answer.capitalize()}, {count(cells, 'cell')}: {note}"
     if comparison.noise_assumed:
         noise = percent(ASSUMED_NOISE[comparison.b.header.environment.device_kind])
         yield f"Where a cell has no history, its 95% interval assumes {noise} of noise between runs."
@@ -104,6 +120,10 @@ def _notes(comparison: Comparison) -> Iterator[str]:
 def _finding(finding: Finding) -> str:
     severity = "waived" if finding.waived else finding.severity
     return f"{severity} in B ({finding.model}, batch {finding.batch}): {finding.message}"
+
+
+def _answer(cell: CellComparison) -> str:
+    return "not compared" if cell.answer == "cannot tell" and not cell.throughput else cell.answer
 
 
 def _figures(cell: CellComparison) -> list[str]:

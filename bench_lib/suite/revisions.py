@@ -38,7 +38,8 @@ def suite_at(revision: str, path: Path, scratch: Path, warn: Callable[[str], Non
         here = (
             Path(os.path.normpath(top / os.path.relpath(file, tree))) if file.is_relative_to(tree) else file
         )
-        warn(f"{here} is not in {revision}, so it is taken as it is on disk now.")
+        shown = here.relative_to(top) if here.is_relative_to(top) else here
+        warn(f"{shown} is not in {revision}, so it is taken from disk, and a change to it is not measured.")
         return here
 
     suite = load_suite(copy)

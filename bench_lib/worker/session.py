@@ -32,6 +32,7 @@ from bench_lib.lanes import BatchSetup, open_setup
 from bench_lib.measure.profile import time_layers
 from bench_lib.measure.round import Entry, Round, Window, measure_together
 from bench_lib.measure.switch_cost import time_switch
+from bench_lib.measure.turns import RoundInTurns
 from bench_lib.measure.verifier import GoldenBytes
 from bench_lib.models.files import ModelFile
 from bench_lib.models.turns import nothing_to_mix
@@ -127,6 +128,7 @@ class EngineSession:
     """Loads the model once more. None if it takes neither memory nor streams from its device."""
     _reference_steps: Iterator[Headway]
     _other_side: baseline.EarlierAnswers
+    _round: RoundInTurns
 
     def __init__(self, runtime: RuntimeName, gpu_index: int = 0) -> None:
         self._runtime = runtime
@@ -275,6 +277,18 @@ class EngineSession:
 
     def measure(self, batch: int, window: Window, graph: bool) -> Round:
         return measure_together([self._entry(self.spec, batch, window, graph)])[0]
+
+    def begin_turns(self, batch: int, window: Window, graph: bool) -> None:
+        self._round = RoundInTurns(self._entry(self.spec, batch, window, graph))
+        self._cleanups[batch].push(
+            self._round.cleanup
+        )  # If it is cut short, its lanes close before their engine.
+
+    def take_turn(self, length_s: float) -> float | None:
+        return self._round.take_turn(length_s)
+
+    def end_turns(self) -> Round:
+        return self._round.end()
 
     def measure_members(self, parts: Sequence[Part]) -> list[Round]:
         return measure_together([self.members[part.window.place]._entry(*part) for part in parts])

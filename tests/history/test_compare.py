@@ -23,6 +23,13 @@ def test_each_cell_is_slower_faster_the_same_or_unknown(tmp_path):
     assert cells[3].note == "failed in B: crashed"
 
 
+def test_runs_without_a_cell_that_both_measured_are_no_pass(tmp_path):
+    nights = Nights(tmp_path, [FIRST])
+    nights.add()
+    nights.add(fields={FIRST: {"status": "failed", "reason": "crashed"}})
+    assert compare_last_two(nights).exit_status == 3
+
+
 def test_a_noisy_history_widens_the_interval(tmp_path):
     nights = Nights(tmp_path, noise=0.1)
     nights.add(20)

@@ -1,16 +1,21 @@
 """`compare` of two models or two git revisions."""
 
+import os
 import shlex
 import subprocess
 
 import numpy as np
 import pytest
 
-from bench_lib.history.compare import compare_pairs
-from bench_lib.results import REQUEST_ROW, CellResult
+from bench_lib.errors import EngineError
+from bench_lib.jobs.renames import find_renames
+from bench_lib.jobs.resolve import ResolvedModel
+from bench_lib.models.files import find_model
 from bench_lib.store.store import Store
+from bench_lib.suite.flags import specs_from_flags
+from bench_lib.worker.session import EngineSession
 from tests.graphs import write_model
-from tests.history.nights import GPU
+from tests.standins.tensorrt_runtime import with_tensorrt
 
 QUICK = ("--duration", 0.008)
 SUITE = 'duration_s = 0.008\n[models."m|<b>"]\nsource = "m.onnx"\n'
@@ -18,9 +23,9 @@ SUITE = 'duration_s = 0.008\n[models."m|<b>"]\nsource = "m.onnx"\n'
 
 @pytest.fixture(autouse=True)
 def untimed(monkeypatch):
-    """No timing decides these tests. Those of `compare_pairs` make up their own."""
-    monkeypatch.setattr("bench_lib.jobs.two_sides.MIN_PAIRS", 2)
-    monkeypatch.setattr("bench_lib.history.compare.MAX_MARGIN", 20.0)
+    """No timing decides these tests. Those of history/test_pairs.py make up their own."""
+    monkeypatch.setattr("bench_lib.jobs.turns.MIN_PAIRS", 2)
+    monkeypatch.setattr("bench_lib.history.pairs.MAX_MARGIN", 20.0)
 
 
 def scaled(path, factor, name="x"):
@@ -58,7 +63,7 @@ def test_two_models_are_measured_now_and_their_answers_compared(
     starts = sorted(
         (rows["submitted_s"].min(), side)
         for side, own in zip("AB", (a, b), strict=True)
-        for _, rows in own.groupby("round")
+        for _, rows in own.groupby(["round", "turn"])
     )
     assert "".join(side for _, side in starts) == "ABBA"
 
@@ -118,7 +123,70 @@ def test_a_file_outside_git_serves_both_sides_and_that_is_said(streambench, tmp_
     result = streambench("compare", "main", "HEAD")
     assert "scenarios are left out: s." in result.stderr
     assert "x.npz is not in HEAD" in result.stderr
-    assert "only in B" in result.stdout
+    comment = streambench("compare", "main", "HEAD", "--markdown").stdout
+    listed = " ".join(streambench("compare", "main", "HEAD", "--json").json["not_compared"])
+    for said in ("scenarios are left out: s", "added is only in B", "is not in HEAD"):
+        assert all(said in text for text in (result.stdout, comment, listed))
+
+
+@pytest.mark.slow
+def test_a_rename_does_not_hide_wrong_answers(streambench, tmp_path, git):
+    other = '[models.other]\nsource = "other.onnx"\n'
+    scaled(tmp_path / "other.onnx", 5.0)
+    (tmp_path / "bench.toml").write_text(SUITE + other)
+    git("add", ".")
+    git("commit", "-m", "two models")
+    scaled(tmp_path / "v2.onnx", 3.0)
+    (tmp_path / "bench.toml").write_text(SUITE.replace("m|<b>", "v2").replace("m.onnx", "v2.onnx") + other)
+    git("add", ".")
+    git("commit", "-m", "rename one")
+    result = streambench("compare", "HEAD^", "HEAD", "--json", status=1).json
+    assert "model: m|<b> → v2" in result["differences"]
+    assert ("v2", "answers-changed") in [(each["model"], each["kind"]) for each in result["findings"]]
+
+
+def test_a_model_is_paired_with_its_old_self_only_where_that_is_unambiguous(tmp_path):
+    def suite(**models):
+        specs = [spec for name, words in models.items() for spec in specs_from_flags(name=name, **words)]
+        return {spec.name: ResolvedModel(spec, find_model(spec.source)) for spec in specs}
+
+    a, b, c, d = ({"model": str(scaled(tmp_path / f"{k}.onnx", float(k)))} for k in range(4))
+    unlike = {"model": str(scaled(tmp_path / "unlike.onnx", 1.0, name="z"))}
+    assert find_renames(suite(a=a, b=b), suite(x=b, y=c)) == {"b": "x", "a": "y"}
+    assert find_renames(suite(a=a, b=b), suite(x=c, y=d)) == {}
+    assert find_renames(suite(a=a), suite(x=unlike)) == {}
+    assert find_renames(suite(a=a), suite(a=a | {"precision": "fp16,fp32"})) == {"a": "a[fp32]"}
+
+
+@pytest.mark.slow
+def test_both_sides_have_the_same_core_and_one_that_fails_in_its_turn_fails_the_cell(
+    streambench, tmp_path, monkeypatch
+):
+    take_turn, allowed, cores = EngineSession.take_turn, os.sched_getaffinity(0), []
+
+    def failing(session, length_s):
+        cores.append(frozenset(os.sched_getaffinity(0)))
+        if len(cores) == 3:
+            raise EngineError("it crashed.")
+        return take_turn(session, length_s)
+
+    monkeypatch.setattr(EngineSession, "take_turn", failing)
+    model = scaled(tmp_path / "m.onnx", 2.0)
+    comment = streambench("compare", model, model, *QUICK, "--markdown", status=1).stdout
+    assert "failed in B: it crashed" in comment
+    assert [len(each) for each in set(cores)] == [1]
+    assert os.sched_getaffinity(0) == allowed
+
+
+@pytest.mark.slow
+def test_two_sides_take_turns_on_the_standin_gpu(streambench, tmp_path, gpu_env):
+    models = scaled(tmp_path / "old.onnx", 2.0), scaled(tmp_path / "new.onnx", 3.0)
+    env = with_tensorrt(gpu_env("cuda-bindings"), "11")
+    result = streambench("compare", *models, *QUICK, "--json", env=env, status=1).json
+    assert (result["findings"][0]["kind"], result["not_compared"]) == ("answers-changed", [])
+    for run in Store(tmp_path / "reports").runs(pytest.fail):
+        (cell,) = run.cells
+        assert (cell.status, cell.graph, cell.shared_gpu, cell.checked > 0) == ("ok", True, False, True)
 
 
 @pytest.mark.parametrize(
@@ -134,36 +202,3 @@ def test_a_file_outside_git_serves_both_sides_and_that_is_said(streambench, tmp_
 def test_sides_that_cannot_be_compared_are_refused(streambench, tmp_path, git, words, complaint):
     assert complaint in streambench("compare", *words, status=2).stderr
     assert not (tmp_path / "reports").exists()
-
-
-def took_turns(folder, times_a, times_b, **of_b):
-    runs = [Store(folder).create_run("run", GPU) for _ in "AB"]
-    for run, times_ms, fields in zip(runs, (times_a, times_b), ({}, of_b), strict=True):
-        for number, time_ms in enumerate(times_ms, 1):
-            requests = np.zeros(1, REQUEST_ROW)
-            requests["latency_ms"] = requests["end_to_end_ms"] = time_ms
-            figures = {
-                "samples_per_s": 1e3 / time_ms,
-                "latency_p50_ms": time_ms,
-                "stopped": "duration",
-            } | fields
-            run.save_round(
-                CellResult(model="m", batch=1, streams=1, status="ok", rounds=number, **figures), requests, []
-            )
-    return compare_pairs(*runs)
-
-
-@pytest.mark.parametrize(("slowdown", "answer"), [(1.0, "same"), (1.1, "slower"), (0.9, "faster")])
-def test_drift_and_one_disturbed_round_decide_nothing(tmp_path, slowdown, answer):
-    drift = np.linspace(1, 2, 8)
-    (cell,) = took_turns(tmp_path, drift, slowdown * drift * [1, 1.01, 3, 0.99, 1, 1.005, 1, 0.995]).cells
-    assert cell.answer == answer
-    assert cell.latency_p50.interval[0] < slowdown < cell.latency_p50.interval[1]
-
-
-@pytest.mark.parametrize("of_b", [{"stopped": "overloaded"}, {"stopped": None, "samples_per_s": None}])
-def test_a_cell_that_only_b_cannot_serve_fails(tmp_path, of_b):
-    comparison = took_turns(tmp_path, [1.0], [1.0], **of_b)
-    if not of_b["stopped"]:
-        comparison.b.cells[0] = comparison.b.cells[0].replace(status="failed")
-    assert comparison.exit_status == 1
