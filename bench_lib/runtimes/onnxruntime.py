@@ -61,10 +61,12 @@ class OnnxRuntimeEngine(Engine):
             if "mismatch" in error.cause:  # Of a product, which may follow a Reshape.
                 refuse_fixed_flattening(self._path, pool[0])
             raise
+        outputs = zip(self._sessions[0].get_outputs(), *answers, strict=True)
         return Layout(
             inputs=tuple(Tensor(name, array.dtype, array.shape) for name, array in pool[0].items()),
             outputs=tuple(
-                _covering(seen, seen[0].name in self._randomly_sized) for seen in zip(*answers, strict=True)
+                _covering(seen, inferred.shape, inferred.name in self._randomly_sized)
+                for inferred, *seen in outputs
             ),
         )
 
@@ -209,9 +211,11 @@ def _copy_out(value: Any) -> Array:
     return unpack(data, dtype, shape)
 
 
-def _covering(seen: tuple[Tensor, ...], is_random: bool) -> Tensor:
+def _covering(seen: Sequence[Tensor], inferred: Sequence[int | str | None], is_random: bool) -> Tensor:
     """One tensor with room for each of an output's forms."""
-    if len(set(seen)) == 1 and not is_random:
+    # Memory can be bound only in the inferred shape, which may be wrong, as under `ceil_mode` before opset 22.
+    is_bindable = all(a == b for a, b in zip(inferred, seen[0].shape, strict=False) if isinstance(a, int))
+    if len(set(seen)) == 1 and is_bindable and not is_random:
         return seen[0]
     shape = tuple(
         sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*(t.shape for t in seen), strict=False)

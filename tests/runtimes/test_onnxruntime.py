@@ -25,6 +25,9 @@ GRAPHS = {
         g (float16[N, 8] x, bool[N, 8] keep) => (float16[N, 8] y, bool[N, 8] z) {
         y = Where(keep, x, x)
         z = Not(keep) }""",
+    "an output of another size than ONNX infers": """
+        g (float[N, 1, 5] x) => (float[N, 1, L] y) {
+        y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x) }""",
 }
 
 
