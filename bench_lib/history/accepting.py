@@ -28,6 +28,7 @@ def accepted_shift(shift: Shift) -> Accepted:
         since=shift.run.id,
         through=shift.points[-1].header.started,
         change=shift.interval[1],
+        settled=shift.header_at(shift.step.at.settled).id if shift.step.creep else None,
     )
 
 
@@ -127,15 +128,26 @@ class Coverage:
         return self._places.get(item.since, last)
 
     def _is_the_step(self, item: Accepted, shift: Shift) -> bool:
-        if shift.causes or item.since not in self._places:
-            return item.since == shift.run.id
-        if shift.step.creep and item.subject == shift.series.name:
+        """Later nights may date a step otherwise, unless it has a cause."""
+        if (item.subject, item.since) == (shift.series.name, shift.run.id):
             return True
+        if item.since not in self._places or self._is_as_near_another(item, shift.run):
+            return False
+        if shift.causes:
+            return item.since == shift.run.id
         at, slack = shift.step.at, SLACK_NIGHTS * (abs(shift.step.sigmas) < SHARP_SIGMAS)
-        first, last = (
-            self._places[shift.header_at(night).id] for night in (at.earliest - slack, at.latest + slack)
+        nights = at.earliest - slack, max(at.latest, at.settled) + slack
+        first, last = (self._places[shift.header_at(night).id] for night in nights)
+        began = self._places[item.since]
+        return began <= last and first <= self._places.get(item.settled or "", began)
+
+    def _is_as_near_another(self, item: Accepted, run: RunHeader) -> bool:
+        def nights_from(other: str) -> int:
+            return abs(self._places[other] - self._places[run.id])
+
+        return any(
+            nights_from(each) <= nights_from(item.since) for each in item.others if each in self._places
         )
-        return first <= self._places[item.since] <= last
 
 
 def _accepted_cost(item: Accepted) -> float:

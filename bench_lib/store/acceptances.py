@@ -27,6 +27,10 @@ class Accepted(Record):
     """The most that the regression could be, at the time."""
     alert: str | None = None
     """The alert that was named. It then covers no step that began at another time."""
+    settled: str | None = None
+    """For creep, the run at which it ended."""
+    others: tuple[str, ...] = ()
+    """The runs at which the model's other slowdowns began, which that alert was not about."""
 
 
 class Acceptance(Record):

@@ -37,7 +37,7 @@ def acceptable(
         )
     models = [*models, *(name for name, family in families.items() if family in models)]
     verdicts = judge_store(store, runs, warn)
-    items = [item for name in alerts for item in _of_named_alert(verdicts, name)]
+    items = [item for name in alerts for item in _of_named_alert(verdicts, name, alerts)]
     items += (item for name in retire for item in _of_machine(verdicts, name))
     if models or not (alerts or retire):
         items += (item for each in verdicts if not each.retirement for item in _everything(each))
@@ -80,7 +80,7 @@ def _of_alert(verdict: Verdict, alert: Alert) -> Iterator[Accepted]:
         yield accepted_finding(newest.finding, newest.last.header)
 
 
-def _of_named_alert(verdicts: Sequence[Verdict], name: str) -> Iterator[Accepted]:
+def _of_named_alert(verdicts: Sequence[Verdict], name: str, together: Sequence[str]) -> Iterator[Accepted]:
     named = [(each, alert) for each in verdicts for alert in each.alerts if alert.id == name.lower()]
     if not named:
         ids = ", ".join(alert.id for each in verdicts for alert in each.alerts if alert.can_be_accepted)
@@ -90,7 +90,14 @@ def _of_named_alert(verdicts: Sequence[Verdict], name: str) -> Iterator[Accepted
         )
     for verdict, alert in named:
         if alert.can_be_accepted:
-            yield from (item.replace(alert=alert.id) for item in _of_alert(verdict, alert))
+            rest = [
+                each
+                for each in verdict.alerts
+                if each.can_be_accepted and each.id not in map(str.lower, together)
+            ]
+            for item in _of_alert(verdict, alert):
+                others = {s.run.id for each in rest for s in each.shifts if s.series.cell.model == item.model}
+                yield item.replace(alert=alert.id, others=tuple(sorted(others)))
         elif alert.status == "failing":
             kind = alert.wrong[0].finding.kind
             raise InputError(

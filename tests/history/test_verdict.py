@@ -4,8 +4,9 @@ import pytest
 from bench_lib.errors import ExitStatus
 from bench_lib.history.verdict import judge_store
 from bench_lib.results import Cell, EngineInfo, Recheck
+from bench_lib.store.acceptances import Acceptance, save_acceptance
 from bench_lib.tools.accept import acceptable, record_acceptance
-from tests.history.nights import CPU, GPU, Nights, grid
+from tests.history.nights import CPU, FIRST_NIGHT, GPU, Nights, grid
 
 CELL = Cell("detector", 8, 2)
 EVERYTHING = {"detector": 1.3, "encoder": 1.3}
@@ -33,6 +34,11 @@ def accept(nights, *models):
     record_acceptance(
         nights.store, acceptable(nights.store, models, pytest.fail), "ada", "planned", pytest.fail
     )
+
+
+def accept_alert(nights, name):
+    items = acceptable(nights.store, [], pytest.fail, alerts=[name])
+    return save_acceptance(nights.store, Acceptance(by="ada", reason="", time=FIRST_NIGHT, items=items))
 
 
 def recheck(run, speed):
@@ -423,3 +429,51 @@ def test_an_engine_that_is_rebuilt_every_night_explains_no_night(nights):
         nights.add(slower={"detector": 1.3 if night > 5 else 1}, models=with_engine(sha256=str(night) * 64))
     assert causes(nights) == [[]]
     assert [change.what for change in verdict(nights).failing[0].changes] == ["engine rebuilt for detector"]
+
+
+RAMP = [1.2 ** (night / 14) for night in range(1, 15)]
+
+
+@pytest.mark.parametrize(
+    "factors",
+    [
+        [*RAMP, *[1.2] * 4, *[1.9] * 4],
+        [*[1.6] * 8, *(1.6 * factor for factor in RAMP)],
+        [1.2, *[1.44] * 4],
+    ],
+    ids=["creep, then a step", "a step, then creep", "steps on two nights in a row"],
+)
+def test_accepting_one_alert_of_a_cell_leaves_its_other_one_failing(nights, factors):
+    for factor in factors:
+        nights.add(slower={CELL: factor})
+    ids = {alert.id for alert in verdict(nights).failing}
+    assert len(ids) > 1
+    for name in ids:
+        path = accept_alert(nights, name)
+        assert {alert.id for alert in verdict(nights).failing} == ids - {name}
+        path.unlink()
+
+
+def test_an_accepted_step_does_not_cover_creep_that_had_only_just_begun(nights):
+    nights.add(8, slower={CELL: 1.6})
+    for night, factor in enumerate(RAMP):
+        nights.add(slower={CELL: 1.6 * factor})
+        if night == 0:
+            accept_alert(nights, verdict(nights).failing[0].id)
+    assert [alert.ranked_shifts[0].step.creep for alert in verdict(nights).failing] == [True]
+
+
+@pytest.mark.parametrize(("seed", "ramp_nights", "factor"), [(36, 1, 1.1), (9, 10, 1.3)])
+def test_an_accepted_alert_stays_accepted_when_a_noisier_metric_shows_it_in_another_shape(
+    tmp_path, seed, ramp_nights, factor
+):
+    nights = Nights(tmp_path, grid(["detector"], streams=[1]), noise=0.01, seed=seed)
+    nights.add(15)
+    for night in range(1, ramp_nights + 1):
+        nights.add(slower={"detector": factor ** (night / ramp_nights)})
+    while not verdict(nights).failing:
+        nights.add(slower={"detector": factor})
+    accept_alert(nights, verdict(nights).failing[0].id)
+    for later in range(1, 6):
+        nights.add(later, slower={"detector": factor})
+        assert verdict(nights).failing == []
