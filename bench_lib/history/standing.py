@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from bench_lib.errors import ExitStatus, InputError
 from bench_lib.history.verdict import NEWS_NIGHTS, Verdict, judge_store
-from bench_lib.results import RunHeader
+from bench_lib.results import CellResult, RunHeader
 from bench_lib.store.baselines import Baseline, Baselines
 from bench_lib.store.run import Run
 from bench_lib.store.store import Store, is_in_the_future, ordering_times, time_in_name
@@ -94,8 +96,15 @@ def _salvaged_header(folder: Path) -> RunHeader | None:
         return None
 
 
+def _salvaged_cells(folder: Path) -> list[CellResult]:
+    try:
+        return TypeAdapter(list[CellResult]).validate_json((folder / "cells.json").read_bytes())
+    except (OSError, ValueError):
+        return []
+
+
 def _makes_up_for(store: Store, nights: Sequence[Run], folder: Path, header: RunHeader | None) -> bool:
-    """Whether later nights have measured and checked all that the lost one may have, to judge by those before it."""
+    """Whether later nights have measured and checked all that the lost one may have, as did those before it."""
     times = ordering_times([*(run.header for run in nights), *([header] if header else [])])
     lost_at = times[header.id] if header else time_in_name(folder.name)
     places = (
@@ -105,6 +114,7 @@ def _makes_up_for(store: Store, nights: Sequence[Run], folder: Path, header: Run
     )
     place = next(places, len(nights))
     before = [result for run in nights[:place][-NEWS_NIGHTS:] for result in run.cells]
+    before += _salvaged_cells(folder)
     models = {info.name for info in header.models} if header else {result.model for result in before}
     due = {(result.cell, bool(result.checked)) for result in before if result.model in models}
     baselines = Baselines(store, nights[-1].header.environment, lambda _: None).all()

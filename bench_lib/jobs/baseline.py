@@ -74,6 +74,11 @@ def _compare(job: Job, worker: Worker, batch: int, save_first: bool) -> Iterator
     if save_first:
         today = worker.call(timeout_s, EngineSession.record_baseline, batch)
         baselines.add(run, model.name, today.precision, today.requests, today.answers, after=own)
+    if save_first and not known and _had_a_baseline(job):
+        message = "its baseline is gone, so today's answers were compared with none, and start a new one."
+        cure = f"If that was not meant, restore {job.store.folder / 'baselines'}, and run the night again."
+        yield inconclusive(PROVOCATION, message, "Its folder was deleted, or was not copied.", cure)
+        return
     if not known:
         raise NotApplicableError(
             "today's answers are the first baseline."
@@ -85,6 +90,16 @@ def _compare(job: Job, worker: Worker, batch: int, save_first: bool) -> Iterator
         f"the engine does not take the inputs of its baseline of {known[0].saved:%Y-%m-%d}"
         + (", so its answers start a new one." if save_first else "."),
         "The inputs have other names, types or shapes, or the engine is built for other batch sizes.",
+    )
+
+
+def _had_a_baseline(job: Job) -> bool:
+    return any(
+        (check.check, check.model, check.cut_short) == (BASELINE.name, job.spec.name, False)
+        for run in job.store.runs(lambda _: None)
+        if run.header.kind == "bench" and run.folder != job.run.folder
+        if run.header.environment.label == job.run.header.environment.label
+        for check in run.checks
     )
 
 

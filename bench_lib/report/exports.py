@@ -65,8 +65,12 @@ def _run_suite(run: Run, alerts: Sequence[Notice], accepted: Mapping[int, Accept
     for notice in alerts:
         if notice.status == "failing" and notice.note == UNSEEN:
             suite.append(_case("alerts", notice.title, "failure", f"Since run {notice.run}. {UNSEEN}"))
+    for check in run.cut_short:
+        suite.append(_case(check.model, f"{check.check}, batch {check.batch}", "error", check.reason))
     if not run.header.finished:
         suite.append(_case("run", "finished", "error", "This run did not finish."))
+    elif {result.status for result in run.cells} == {"skipped"}:
+        suite.append(_case("run", "measured", "error", "Every cell was skipped."))
     return suite
 
 

@@ -40,9 +40,22 @@ def run_headline(run: Run, accepted: Collection[int] = ()) -> Headline:
     return Headline("warn" if len(run.findings) > len(accepted) else "good", title, detail)
 
 
+def leading(standing: Standing) -> Verdict:
+    """The machine that fares worst. Imported nights check no answers, so their amber alone does not count."""
+
+    def rank(verdict: Verdict) -> tuple[bool, bool]:
+        tone = night_headline(verdict).tone
+        is_only_unchecked = verdict.run.header.environment.tool and not any(
+            alert.status == "unproven" for alert in verdict.alerts
+        )
+        return tone != "bad", tone != "warn" or bool(is_only_unchecked)
+
+    return min(standing.verdicts, key=rank)
+
+
 def store_headline(standing: Standing) -> Headline:
-    """Of every machine. The detail is of the first, which fares worst."""
-    lead = night_headline(standing.verdicts[0])
+    """Of every machine. The detail is of the leading one."""
+    lead = night_headline(leading(standing))
     faults = _faults([alert for verdict in standing.active for alert in verdict.failing])
     if standing.damage:
         faults.append(count(len(standing.damage), "damaged record"))

@@ -15,7 +15,7 @@ from bench_lib.report.accuracy import accuracy_history
 from bench_lib.report.engine_costs import cost_history
 from bench_lib.report.explorer import explorer_data
 from bench_lib.report.exports import cells_csv, junit_xml
-from bench_lib.report.headline import night_headline, run_headline, store_headline
+from bench_lib.report.headline import leading, night_headline, run_headline, store_headline
 from bench_lib.report.notices import history_note, standing_notices
 from bench_lib.report.rendering import PACKAGE, asset, render, write_text
 from bench_lib.report.run_history import RunHistory, run_histories
@@ -59,13 +59,12 @@ def write_site(
             # A year of nights shares one copy of Plotly, which is ten times the size of a page.
             _write_run_page(run, history, site="../../" if run.header.kind == "bench" else None)
     verdicts = standing.verdicts
-    lead = verdicts[0].run if verdicts else runs[-1]
+    worst = leading(standing) if verdicts else None
+    lead = worst.run if worst else runs[-1]
     context = {
         "view": RunView(lead, histories[lead]),
         "headline": store_headline(standing) if verdicts else run_headline(lead),
-        "remark": history_note(verdicts[0])
-        if verdicts
-        else "History starts with the first streambench bench.",
+        "remark": history_note(worst) if worst else "History starts with the first streambench bench.",
         "notices": standing_notices(standing),
         "damage": standing.damage,
         "machines": [(each, night_headline(each)) for each in verdicts if verdicts[1:] or each.retirement],

@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
@@ -64,7 +65,7 @@ class Baselines:
         found, unreadable = self._read_all()
         newest = {baseline.model.name: self.folder(baseline) for baseline in reversed(found)}
         arrays = (folder / name for folder in newest.values() for name in ("inputs.npz", "answers.npz"))
-        return [*unreadable, *(path for path in arrays if not zipfile.is_zipfile(path))]
+        return [*unreadable, *(path for path in arrays if not _is_whole(path))]
 
     def of(self, model: str) -> list[Baseline]:
         return [baseline for baseline in self.all() if baseline.model.name == model]
@@ -117,8 +118,12 @@ class Baselines:
         """The run's answers become the model's baseline, for the same inputs, if those are still here."""
         old, model = self._folder / Path(str(drift.evidence.get("baseline"))).name, str(drift.model)
         if old.exists():
-            requests = read_numbered(old / "inputs.npz")
-            answers = read_numbered(run.folder / str(drift.saved) / f"{CANDIDATE}.npz")
+            try:
+                requests = read_numbered(old / "inputs.npz")
+                answers = read_numbered(run.folder / str(drift.saved) / f"{CANDIDATE}.npz")
+            except InputError as error:
+                cure = "Restore it, or accept the new answers after the next night has saved them again."
+                raise InputError(error.cause, cure) from error
             precision = str(drift.evidence["precision"])
             self.add(run, model, precision, requests, answers, after=self.of(model), accepted=True)
 
@@ -150,6 +155,14 @@ class Baselines:
         except InputError:
             return False
         return any((each.kind, each.model) == (DRIFT, baseline.model.name) for each in findings)
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        return False
 
 
 def numbered(requests: Sequence[Arrays]) -> Arrays:

@@ -318,6 +318,14 @@ def test_a_damaged_baseline_is_not_green(rig, name):
     assert rig.status() == ExitStatus.COULD_NOT_MEASURE
 
 
+def test_a_baseline_that_is_damaged_only_inside_is_not_green(rig):
+    path = next(rig.store.folder.glob("baselines/*/*/answers.npz"))
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\1\2") - 10] ^= 0xFF  # In the array, which ends where the index begins.
+    path.write_bytes(content)
+    assert rig.status() == ExitStatus.COULD_NOT_MEASURE
+
+
 def test_taking_back_changed_answers_is_red_at_once_and_until_the_old_ones_return(rig):
     drift = [("detector", "drift")]
     rig.night(faults=drift)
@@ -387,3 +395,43 @@ def test_a_retired_machine_counts_again_when_it_runs_again(rig):
     assert "Retired. Accepted by ada" in summary
     rig.night("b", models=[], killed=True)
     assert rig.status() == ExitStatus.FOUND_FAULT
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "tone"),
+    [
+        ({}, {}, "warn"),
+        ({"models": ["new"], "faults": [("new", "crash")]}, {"killed": True}, "bad"),
+    ],
+)
+def test_the_banner_is_that_of_the_worst_machine_also_where_no_alert_fails(rig, first, last, tone):
+    run = rig.night("a", **first)
+    run.save_news([Finding(kind="inconclusive", severity="warning", message="unsure")])
+    rig.night("b", **last)
+    assert store_headline(rig.standing()).tone == tone
+    write_pages(rig.store, ignore)
+    assert run.header.id in (rig.store.folder / "summary.md").read_text().replace("\\", "")
+
+
+@pytest.mark.parametrize("trouble", ["a check cut short", "nothing measured"])
+def test_junit_is_not_green_on_a_night_that_could_not_measure(rig, trouble):
+    run = rig.night(models=["detector"])
+    if trouble == "nothing measured":
+        run.save_cell(run.cells[0].replace(status="skipped"))
+    else:
+        run.save_check(run.checks[0].replace(outcome="inconclusive", cut_short=True))
+    assert rig.status() == ExitStatus.COULD_NOT_MEASURE
+    assert ElementTree.fromstring(junit_xml(rig.standing(), run)).findall(".//error")
+
+
+@pytest.mark.parametrize("lost", ["run.json", "findings.json"])
+def test_a_lost_night_that_had_a_new_cell_is_not_made_up_for_without_it(rig, lost):
+    run = rig.night(faults=[("detector", "race")])
+    run.save_cell(run.cells[0].replace(batch=8))
+    (run.folder / lost).unlink()
+    for machine in MACHINES:
+        rig.night(machine)
+    assert rig.status() == ExitStatus.COULD_NOT_MEASURE
+    for machine in MACHINES:
+        rig.night(machine).save_cell(run.cells[-1])
+    assert rig.status() == ExitStatus.OK

@@ -142,7 +142,19 @@ def test_a_damaged_baseline_is_a_warning_and_is_not_replaced(night, store):
     assert [found.cause for found in night()] == ["The baseline is damaged."]
     assert saved(store) == [answers]
     shutil.rmtree(answers.parent)
-    assert night() == []
+    (found,) = night(gain=2.0)
+    assert (found.severity, "baseline is gone" in found.message) == ("warning", True)
+    assert night(gain=2.0) == []
+
+
+def test_changed_answers_whose_arrays_are_gone_can_be_accepted_after_the_next_night(night, store):
+    night()
+    night(gain=2.0)
+    shutil.rmtree(next(store.folder.glob("runs/*/evidence")))
+    with pytest.raises(InputError, match="after the next night"):
+        accept(store)
+    night(gain=2.0)
+    assert accept(store) == ["m"]
 
 
 def test_deleting_an_acceptance_brings_back_the_old_answers(night, store):
