@@ -26,7 +26,30 @@ class LogRatio(NamedTuple):
 
 
 def log_ratios(a: Run, b: Run, cell: Cell) -> dict[Metric, LogRatio]:
+    """The intervals grow with the gap between the halves of the rounds, which may have had other processes."""
     old, new = _turns(a, cell).align(_turns(b, cell), join="inner")
+    whole, rounds = _log_ratios(old, new), old.index.get_level_values("round")
+    if not (is_early := rounds <= rounds.max() / 2).any():
+        return whole
+    early, late = (_log_ratios(old[half], new[half]) for half in (is_early, ~is_early))
+    return {
+        metric: LogRatio(centre, max(margin, abs(early[metric].centre - late[metric].centre)))
+        for metric, (centre, margin) in whole.items()
+    }
+
+
+def paired_margin(a: Run, b: Run, cell: Cell) -> float:
+    return max(ratio.margin for ratio in log_ratios(a, b, cell).values())
+
+
+def seems_to_differ(a: Run, b: Run, cell: Cell) -> bool:
+    return any(
+        abs(centre) > max(margin, math.log1p(metric.least_change))
+        for metric, (centre, margin) in log_ratios(a, b, cell).items()
+    )
+
+
+def _log_ratios(old: pd.DataFrame, new: pd.DataFrame) -> dict[Metric, LogRatio]:
     ratios = (new / old).astype(float)
     usual = _trimmed_mean(np.log(ratios["requests"] / ratios["span_s"]).to_numpy())
     overall = _ratio_of_totals(old, new)
@@ -36,10 +59,6 @@ def log_ratios(a: Run, b: Run, cell: Cell) -> dict[Metric, LogRatio]:
         THROUGHPUT: overall if has_stalls else usual,
         LATENCY: _trimmed_mean(np.log(ratios["latency_ms"]).to_numpy()),
     }
-
-
-def paired_margin(a: Run, b: Run, cell: Cell) -> float:
-    return max(ratio.margin for ratio in log_ratios(a, b, cell).values())
 
 
 def _turns(run: Run, cell: Cell) -> pd.DataFrame:

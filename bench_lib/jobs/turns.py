@@ -13,11 +13,11 @@ from bench_lib.errors import StreambenchError
 from bench_lib.findings import Finding
 from bench_lib.history.pairs import MIN_PAIRS, paired_margin
 from bench_lib.jobs.job import Job
-from bench_lib.jobs.measure import give_up, save_round, saved_rounds, try_graph, with_round
+from bench_lib.jobs.measure import given_up, save_round, saved_rounds, try_graph, with_round
 from bench_lib.measure.diagnosis import caveats
 from bench_lib.measure.round import Window
 from bench_lib.measure.stopping import MIN_ROUNDS, round_length_s
-from bench_lib.results import Cell, StopReason, TelemetrySample
+from bench_lib.results import Cell, CellResult, StopReason, TelemetrySample
 from bench_lib.telemetry.sampler import Sampler
 from bench_lib.worker.client import WatchedRound, Worker
 from bench_lib.worker.session import EngineSession
@@ -78,25 +78,42 @@ class Side:
             yield
         except StreambenchError as error:
             self.has_failed = True
-            give_up(self.job, error, [self.cell])
+            self.job.run.save_cell(given_up(saved_rounds(self.job, self.cell), error))
 
 
 def measure_in_turns(sides: Sequence[Side]) -> None:
     """Until the ratio is known to the suite's `margin` or the time is up. A lone side has one round."""
-    last = sides[-1]
     for number in count(1):
-        last.job.progress.doing(f"{last.cell}: round {number}")
-        _measure_round(sides if number % 2 else sides[::-1], number)
+        _measure_round(sides, number)
         if reason := _stop_reason(sides, number):
             break
-    for side in sides:
-        if (result := side.job.run.result(side.cell)) and not result.is_settled:
-            side.job.run.save_cell(result := result.replace(stopped=reason))
-            side.job.report(caveats(result), "run", result.batch, result.streams)
+    _settle(sides, reason)
+
+
+def measure_again_in_turns(sides: Sequence[Side], first: CellResult) -> None:
+    """As many rounds as `first` has."""
+    for number in range(first.rounds + 1, 2 * first.rounds + 1):
+        _measure_round(sides, number)
+        if len(_unsettled(sides)) < len(sides):
+            break
+    _settle(sides, first.stopped)
+
+
+def _unsettled(sides: Sequence[Side]) -> list[tuple[Job, CellResult]]:
+    results = [(side.job, side.job.run.result(side.cell)) for side in sides]
+    return [(job, result) for job, result in results if result and not result.is_settled]
+
+
+def _settle(sides: Sequence[Side], reason: StopReason | None) -> None:
+    for job, result in _unsettled(sides):
+        job.run.save_cell(settled := result.replace(stopped=reason))
+        job.report(caveats(settled), "run", result.batch, result.streams)
 
 
 def _measure_round(sides: Sequence[Side], number: int) -> None:
-    """Fresh lanes and a warm-up for each, and then A, B, B, A and so on."""
+    """Fresh lanes and a warm-up for each, and then A, B, B, A and so on. Every other round, B begins."""
+    sides = sides if number % 2 else sides[::-1]
+    sides[0].job.progress.doing(f"{sides[0].cell}: round {number}")
     job = max((side.job for side in sides), key=lambda job: job.spec.rate or 0)
     length_s = max(round_length_s(side.job.spec) for side in sides)
     turn_s = SCHEDULED_TURN_S if job.spec.rate else TURN_S[job.lease.environment.device_kind]
@@ -133,7 +150,7 @@ def _keep_to(pid: int, cores: Collection[int]) -> None:
 
 def _stop_reason(sides: Sequence[Side], rounds: int) -> StopReason | None:
     spec, cell = sides[-1].job.spec, sides[-1].cell
-    results = [result for side in sides if (result := side.job.run.result(cell)) and not result.is_settled]
+    results = [result for _, result in _unsettled(sides)]
     if len(results) < 2:
         return "duration"
     may_end = rounds >= MIN_ROUNDS and not spec.duration_s

@@ -13,16 +13,17 @@ from bench_lib.checks.check import Attempt, Check
 from bench_lib.errors import InputError, StreambenchError, UnsupportedBatchError, loss_as_error
 from bench_lib.findings import Finding
 from bench_lib.history.compare import AGAINST_A, Comparison, compare_pairs
+from bench_lib.history.pairs import seems_to_differ
 from bench_lib.jobs.job import Job
 from bench_lib.jobs.measure import cells_to_measure, failing_the_cells
 from bench_lib.jobs.renames import find_renames
 from bench_lib.jobs.resolve import ResolvedModel, needs_runtime, resolve_models
-from bench_lib.jobs.turns import Side, measure_in_turns
+from bench_lib.jobs.turns import Side, measure_again_in_turns, measure_in_turns
 from bench_lib.machines import open_pool
 from bench_lib.machines.local import DeviceChoice
 from bench_lib.progress import Progress
 from bench_lib.report.pages import write_run_page
-from bench_lib.results import Cell
+from bench_lib.results import Cell, CellResult
 from bench_lib.runtime_table import RuntimeChoice
 from bench_lib.store.journal import Journal
 from bench_lib.store.store import Store
@@ -126,6 +127,8 @@ def _measure(
                 if name in side
             ]
             _compare_model(jobs, progress)
+            if len(jobs) == 2:
+                _confirm_differences(*jobs)
     for run in runs:
         run.finish()
         write_run_page(run)
@@ -158,6 +161,34 @@ def _compare_model(jobs: Sequence[Job], progress: Progress) -> None:
             measure_in_turns(having)
             if result := having[-1].job.run.result(cell):
                 progress.finished(result)
+
+
+def _confirm_differences(old: Job, new: Job) -> None:
+    """A process keeps its luck, such as where its memory lies, for life. So two new ones measure those cells again."""
+    firsts = [
+        result
+        for result in new.run.cells
+        if result.model == new.spec.name
+        and _ran_to_its_end(result)
+        and _ran_to_its_end(old.run.result(result.cell))
+        and seems_to_differ(old.run, new.run, result.cell)
+    ]
+    if not firsts:
+        return
+    with old.worker() as old_worker, new.worker() as new_worker:
+        try:
+            new.load(new_worker)
+            old.load(old_worker)
+        except StreambenchError as error:
+            new.progress.warn(f"could not measure {new.spec.name} again: {error}")
+            return
+        for first in firsts:
+            sides = [Side(old, old_worker, first.cell), Side(new, new_worker, first.cell)]
+            measure_again_in_turns(sides, first)
+
+
+def _ran_to_its_end(result: CellResult | None) -> bool:
+    return result is not None and result.stopped not in (None, "overloaded")
 
 
 def _compare_groups(

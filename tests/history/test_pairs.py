@@ -15,13 +15,13 @@ from tests.history.nights import GPU
 STEADY = np.ones(8)
 
 
-def add_cell(run, times_ms, model="m", streams=1, **fields):
+def add_cell(run, times_ms, model="m", streams=1, rounds=1, **fields):
     """A request in each turn."""
     requests = np.zeros(len(times_ms), [*REQUEST_ROW.descr, ("turn", "i4")])
     requests["latency_ms"] = requests["end_to_end_ms"] = times_ms
     requests["turn"] = range(len(times_ms))
     figures = {"status": "ok", "samples_per_s": 1e3, "latency_p50_ms": 1, "stopped": "margin"} | fields
-    run.save_round(CellResult(model=model, batch=1, streams=streams, rounds=1, **figures), requests, [])
+    run.save_round(CellResult(model=model, batch=1, streams=streams, rounds=rounds, **figures), requests, [])
     run.save_check(CheckResult(model=model, batch=1, check=AGAINST_A, outcome="passed", reason=""))
 
 
@@ -46,6 +46,14 @@ def test_drift_and_one_disturbed_turn_decide_nothing(runs, slowdown, answer):
     (cell,) = compared(runs, drift, slowdown * drift * [1, 1.01, 3, 0.99, 1, 1.005, 1, 0.995]).cells
     assert cell.answer == answer
     assert cell.latency_p50.interval[0] < slowdown < cell.latency_p50.interval[1]
+
+
+@pytest.mark.parametrize(("again", "answer"), [(1.06, "slower"), (1.0, "cannot tell")])
+def test_a_slowdown_must_hold_in_the_second_pair_of_processes(runs, again, answer):
+    compared(runs, np.ones(50), np.full(50, 1.06))
+    for run, time_ms in zip(runs, (1, again), strict=True):
+        add_cell(run, np.full(50, time_ms), rounds=2)
+    assert compare_pairs(*runs).cells[0].answer == answer
 
 
 def test_stalls_that_only_b_has_are_not_trimmed_away(runs):

@@ -179,6 +179,22 @@ def test_both_sides_have_the_same_core_and_one_that_fails_in_its_turn_fails_the_
 
 
 @pytest.mark.slow
+def test_a_cell_that_seems_to_differ_is_measured_again_on_engines_loaded_afresh(
+    streambench, tmp_path, monkeypatch
+):
+    begin, sessions = EngineSession.begin_turns, []
+    monkeypatch.setattr(
+        EngineSession, "begin_turns", lambda *words: (sessions.append(words[0]), begin(*words))
+    )
+    monkeypatch.setattr("bench_lib.jobs.two_sides.seems_to_differ", lambda a, b, cell: cell.batch == 2)
+    model = scaled(tmp_path / "m.onnx", 2.0)
+    streambench("compare", model, model, "--batch", "1,2", *QUICK)
+    assert len(set(sessions)) == 4
+    for run in Store(tmp_path / "reports").runs(pytest.fail):
+        assert [(cell.rounds, cell.stopped) for cell in run.cells] == [(1, "duration"), (2, "duration")]
+
+
+@pytest.mark.slow
 def test_two_sides_take_turns_on_the_standin_gpu(streambench, tmp_path, gpu_env):
     models = scaled(tmp_path / "old.onnx", 2.0), scaled(tmp_path / "new.onnx", 3.0)
     env = with_tensorrt(gpu_env("cuda-bindings"), "11")
