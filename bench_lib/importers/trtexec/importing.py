@@ -16,6 +16,8 @@ from bench_lib.suite.spec import BATCH, format_shape
 
 TOOL = "trtexec"
 NIGHT = timedelta(hours=12)
+# Two measurements of one engine on one night seldom differ by more.
+ONE_ENGINE_RATIO = 1.25
 FINGERPRINTS = "imported.json"
 
 
@@ -132,17 +134,21 @@ def _result(trial: TrtexecRun) -> CellResult:
 
 
 def _warn_of_mixed_files(trials: Sequence[TrtexecRun], warn: Callable[[str], None]) -> None:
-    """Two files that are measured on one night are seldom one engine before and after a change."""
+    """Two files, or two speeds, on one night are seldom one engine before and after a change."""
     latest: dict[tuple[Cell, str | None], TrtexecRun] = {}
     mixed = {}
     for trial in trials:
         before = latest.get((_cell(trial), trial.gpu), trial)
-        if before.source != trial.source and trial.started - before.started < NIGHT:
-            mixed[trial.name] = f"{before.source} and {trial.source}"
+        files = [each.source or each.path for each in (before, trial)]
+        slower, faster = sorted(each.figures["queries_per_s"] for each in (before, trial))
+        is_apart = _model(before).method == _model(trial).method and faster > ONE_ENGINE_RATIO * slower
+        if (files[0] != files[1] or is_apart) and trial.started - before.started < NIGHT:
+            first, second = files if files[0] != files[1] else (before.path, trial.path)
+            mixed[trial.name] = f"{first} and {second}"
         latest[_cell(trial), trial.gpu] = trial
-    for name, files in mixed.items():
+    for name, pair in mixed.items():
         warn(
-            f"{files} ran on one night, and are both taken as {name}.\n"
+            f"{pair} ran on one night, and are both taken as {name}.\n"
             "If they are different engines, import each under its own --name, into a store without them."
         )
 

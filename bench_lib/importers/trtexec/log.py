@@ -19,6 +19,11 @@ _LANDMARK = re.compile(
     r"|(=== Performance summary)|(Throughput: \d|Host [Ll]atency$)"  # --verbose goes on to explain each title.
 )
 _OPTIONS = {"transfers": "Data transfers", "graphs": "CUDA Graph", "spin_wait": "Spin-wait"}
+_SWITCHES = {
+    "--noDataTransfers": ("transfers", False),
+    "--useCudaGraph": ("graphs", True),
+    "--useSpinWait": ("spin_wait", True),
+}
 # By flag, the title under which trtexec lists it. Each counts only where it is set, as few logs set any.
 _RARE_OPTIONS = {
     "useDLACore": "DLACore",
@@ -33,10 +38,14 @@ _RARE_OPTIONS = {
     "useProfile": "Optimization Profile Index",
     "persistentCacheRatio": "Persistent Cache Ratio",
     "weightStreamingBudget": "Weight Streaming Budget",
+    **dict.fromkeys(["builderOptimizationLevel", "maxAuxStreams", "stronglyTyped"]),
+    **dict.fromkeys(["inputIOFormats", "outputIOFormats"]),
 }
+_SET_BY_ZERO = ("useDLACore", "builderOptimizationLevel", "maxAuxStreams")
 _UNSET = ("0", "-1", "disable", "disabled")
 _PRECISIONS = ("fp16", "bf16", "fp8", "int8", "int4", "best")
 _NO_GRAPH = "launched without using CUDA graph"
+_NO_BATCH = "batchSize argument passed into this function has no effect"
 _SIZES = r"(\d+(?:x\d+)*)"
 
 
@@ -96,14 +105,11 @@ class _Invocation:
         return "printed no timings, or its log is cut short"
 
     def trial(self, path: Path, saved: datetime) -> TrtexecRun | None:
-        implicit_batch = int(self._find(r"^Batch: (\d+)$") or self._flag("batch", r"\d+") or 0)
-        figures = read_summary(self.log, implicit_batch or 1)
+        figures = read_summary(self.log, self._implicit_batch() or 1)
         if figures is None:
             return None
-        shapes, started = (
-            self._bound_shapes() or self._default_shapes() | self._asked_shapes(),
-            self._started(),
-        )
+        implicit_batch = 0 if _NO_BATCH in self.log else self._implicit_batch()
+        shapes, started = self._timed_shapes(), self._started()
         first_size = next((shape[0] for shape in shapes.values() if len(shape) > 1), None)
         streams = self._find(r"^(?:Inference )?Streams: (\d+)$") or self._flag("infStreams|streams", r"\d+")
         source = self._find(r"^(?:Load engine|Model): (.+)") or self._flag(
@@ -141,13 +147,16 @@ class _Invocation:
 
     def _options(self) -> dict[str, str | bool]:
         listed = {key: self._find(rf"^{title}: (Enabled|Disabled)") for key, title in _OPTIONS.items()}
-        options: dict[str, str | bool] = {key: state == "Enabled" for key, state in listed.items() if state}
+        options: dict[str, str | bool] = dict(
+            _SWITCHES[flag] for flag in self.command.split() if flag in _SWITCHES
+        )
+        options |= {key: state == "Enabled" for key, state in listed.items() if state}
         if _NO_GRAPH in self.log:
             options["graphs"] = False
         for flag, title in _RARE_OPTIONS.items():
             stated = self._find(rf"^{title}: (\S+?)(?:ms| bytes)?$") if title else None
             value = stated or self._flag(flag) or ("enabled" if f"--{flag}" in self.command.split() else "-1")
-            if value.lower() not in _UNSET or (flag, value) == ("useDLACore", "0"):
+            if value.lower() not in _UNSET or (flag in _SET_BY_ZERO and value == "0"):
                 options[flag] = value.lower()
         return options
 
@@ -156,7 +165,9 @@ class _Invocation:
             yield "trtexec could not capture a CUDA graph, and ran without one."
         if self._find(r"^Duration: .*\(\+ (0)ms warm up") or self._flag("warmUp") == "0":
             yield "trtexec ran with no warm-up, so its first, slow requests are in the figures."
-        timed = self._bound_shapes()
+        if _NO_BATCH in self.log and self._implicit_batch() > 1:
+            yield f"--batch={self._implicit_batch()} had no effect, since the engine has an explicit batch."
+        timed = self._timed_shapes()
         for name, shape in self._default_shapes().items():
             if name not in self._asked_shapes():
                 yield f"no shape was given for {name}, so trtexec timed {_shape_text(timed.get(name, shape))}."
@@ -164,8 +175,16 @@ class _Invocation:
             # The binding of a shape tensor has one dimension, and what was asked for are its values.
             if len(timed.get(name, ())) > 1 and timed[name] != shape:
                 yield f"{name} was timed at {_shape_text(timed[name])}, not at the {_shape_text(shape)} asked for."
-            elif timed and name not in timed and "*" not in name:
+            elif name not in timed and "*" not in name:
                 yield f"a shape was asked for {name}, which is no input, so it had no effect."
+
+    def _implicit_batch(self) -> int:
+        return int(self._find(r"^Batch: (\d+)$") or self._flag("batch", r"\d+") or 0)
+
+    def _timed_shapes(self) -> dict[str, Shape]:
+        """trtexec's own choice comes first, and wins: what was asked for may have missed its input."""
+        chosen = self._default_shapes()
+        return self._bound_shapes() or chosen | self._asked_shapes() | chosen
 
     def _bound_shapes(self) -> dict[str, Shape]:
         """Those that were timed. Older versions do not print them."""

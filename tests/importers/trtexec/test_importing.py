@@ -17,6 +17,7 @@ from tests.importers.trtexec.logs import (
     NIGHT,
     framed,
     log_10,
+    stage,
     times,
 )
 from tests.store.trees import contents
@@ -178,6 +179,21 @@ def test_two_files_of_one_night_are_not_joined_in_silence(bring, warnings):
     assert "m/1/net.plan and m/2/net.plan ran on one night" in warnings[0]
 
 
+def test_engines_that_only_their_speed_tells_apart_are_not_joined_in_silence(bring, warnings):
+    bring(log_10("model.plan"), log_10("model.plan", ms=2.1))
+    assert warnings == []
+    bring(log_10("model.plan"), log_10("model.plan", ms=9), store="other")
+    assert "file1.log ran on one night" in warnings[0]
+
+
+def test_times_files_of_one_name_are_not_joined_in_silence(tmp_path, warnings):
+    for count, folder in enumerate(["resnet", "vit"], 20):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "times.json").write_text(times(count))
+    import_trials(Store(tmp_path / "store"), read_trials([tmp_path], Given(), print), warnings.append)
+    assert "--name" in warnings[0]
+
+
 def test_a_given_name_joins_any_files(bring):
     assert names(bring(on_day(0, "a/net.onnx"), on_day(1, "b/net.onnx"), name="net")) == ["net", "net"]
 
@@ -188,13 +204,33 @@ def test_a_dla_is_followed_beside_the_gpu(bring):
     assert names(runs) == ["resnet", "resnet-dla0", "resnet-dla1"]
 
 
-@pytest.mark.parametrize("flag", ["--idleTime=5", "--exposeDMA", "--useManagedMemory", "--sparsity=force"])
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("--idleTime=5", "--exposeDMA", "--useManagedMemory", "--sparsity=force"),
+        *(
+            "--builderOptimizationLevel=0",
+            "--maxAuxStreams=0",
+            "--stronglyTyped",
+            "--inputIOFormats=fp16:chw",
+        ),
+    ],
+)
 def test_an_option_that_changes_the_figures_starts_a_series(bring, flag):
     defaults = with_lines(log_10(ms=3), "Idle time: 0ms", "ExposeDMA: Disabled", "Sparsity: Disabled")
     plain, listed, other = (
         run.header.models[0].method for run in bring(log_10(), defaults, log_10(ms=4, flags=flag))
     )
     assert plain == listed != other
+
+
+@pytest.mark.parametrize("flag", ["--useCudaGraph", "--noDataTransfers", "--useSpinWait"])
+def test_a_log_that_lists_no_options_has_them_from_its_command(bring, flag):
+    summary = ["Throughput: 500 qps", stage("Latency", 2)]
+    plain, other = (
+        bring(framed(summary, f"--onnx=net.onnx {flags}"), store=f"store{flags}")[0] for flags in ("", flag)
+    )
+    assert plain.header.models[0].method != other.header.models[0].method
 
 
 def test_a_graph_that_was_not_captured_does_not_count(bring):
@@ -224,16 +260,39 @@ UNSHAPED = log_10().replace("Input inference shape : input:0=8x3x224x224", "Inpu
             1,
             "no shape was given for x, so trtexec timed 1x1",
         ),
+        (
+            with_lines(
+                UNSHAPED.replace("--onnx", "--optShapes=x:8x4 --loadEngine"),
+                "Dynamic dimensions required for input: x, but no shapes were provided. "
+                "Automatically overriding shape to: 1x4",
+            ),
+            1,
+            "timed at 1x4, not at the 8x4",
+        ),
         (log_10(flags="--warmUp=0"), 8, "no warm-up"),
         (times(start_ms=4), 1, "warm-up may be in"),
     ],
-    ids=["another shape", "another name", "no shape", "no warm-up", "a times file of 8.4"],
+    ids=[
+        "another shape",
+        "another name",
+        "no shape",
+        "a shape for the builder",
+        "no warm-up",
+        "a times file of 8.4",
+    ],
 )
 def test_figures_that_may_not_be_the_ones_meant_are_flagged(bring, warnings, content, batch, words):
     (run,) = bring(content)
     assert run.cells[0].batch == batch
     assert words in warnings[-1]
     assert words in run.header.models[0].notes[-1]
+
+
+def test_a_batch_that_the_engine_ignored_does_not_multiply_the_rate(bring, warnings):
+    ignored = "[TRT] Also, the batchSize argument passed into this function has no effect on changing the input shapes."
+    (run,) = bring(with_lines(LOG_8_IMPLICIT, ignored, BOUND, before="Timing trace"), gpu="T4")
+    assert (run.cells[0].batch, run.cells[0].samples_per_s) == (1, 1000)
+    assert "--batch=16 had no effect" in warnings[-1]
 
 
 def test_a_times_file_gives_its_requests(bring):
