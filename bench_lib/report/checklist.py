@@ -1,7 +1,7 @@
 """A run's checks as the terminal and the page list them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, get_args
 
 from bench_lib.findings import CheckOutcome, CheckResult
@@ -35,3 +35,12 @@ def rows_by_model(checks: Iterable[CheckResult]) -> dict[str, list[CheckRow]]:
 def tally(rows: Iterable[CheckRow]) -> str:
     counts = Counter(outcome for _, outcome in {(row.check, row.outcome) for row in rows})
     return ", ".join(f"{counts[outcome]} {outcome}" for outcome in get_args(CheckOutcome) if counts[outcome])
+
+
+def skipped_names(rows: Sequence[CheckRow]) -> str:
+    """With the batch sizes, where a check did run at others."""
+    ran = {row.check for row in rows if row.outcome != "skipped"}
+    names = (
+        row.check + f" (batch {row.batches})" * (row.check in ran) for row in rows if row.outcome == "skipped"
+    )
+    return ", ".join(dict.fromkeys(names))

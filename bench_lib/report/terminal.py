@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -12,7 +13,7 @@ from bench_lib.advice.scenarios import scenarios_of
 from bench_lib.findings import Finding
 from bench_lib.report.accuracy import accuracy_row
 from bench_lib.report.capacity import capacity_text
-from bench_lib.report.checklist import rows_by_model, tally
+from bench_lib.report.checklist import rows_by_model, skipped_names, tally
 from bench_lib.report.engine_costs import cost_text
 from bench_lib.report.precisions import precision_tables
 from bench_lib.report.scenarios import scenario_text
@@ -151,7 +152,8 @@ def _slowest_layers(run: Run) -> Iterator[Text]:
 
 
 def _checks(run: Run) -> Iterator[RenderableType]:
-    """A night has too many to list, so there the passes are only counted."""
+    """A night has too many to list, so there the passes are only counted, and the skipped ones only named."""
+    is_night = run.header.kind == "bench"
     for model, rows in rows_by_model(run.checks).items():
         if model in run.header.members and [(row.check, row.outcome) for row in rows] == [
             ("under-load", "passed")
@@ -162,11 +164,15 @@ def _checks(run: Run) -> Iterator[RenderableType]:
         for is_reason in (False, False, False, True):
             table.add_column(no_wrap=not is_reason, overflow="fold")
         for row in rows:
-            if run.header.kind != "bench" or row.outcome != "passed":
+            if not is_night or row.outcome in ("failed", "inconclusive"):
                 outcome = Text(row.outcome, _OUTCOME_STYLES[row.outcome])
                 table.add_row(Text(row.check), f"batch {row.batches}", outcome, Text(row.reason))
         if table.row_count:
             yield table
+        if is_night and (names := skipped_names(rows)):
+            yield Padding(
+                Text(f"skipped: {names}. The run's page says why.", "dim"), (0, 0, 0, 2), expand=False
+            )
 
 
 def _symptom(finding: Finding) -> Text:
