@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from bench_lib.findings import Finding
 from bench_lib.history.alerts import Alert, AlertStatus
 from bench_lib.history.detector.steps import MIN_RUNS
-from bench_lib.history.faults import WrongAnswer
+from bench_lib.history.faults import Failure, WrongAnswer
 from bench_lib.history.shifts import Shift
 from bench_lib.history.standing import Standing
 from bench_lib.history.verdict import NEWS_NIGHTS, Verdict
@@ -33,8 +33,8 @@ class Line(Record):
     what: str
     """The metric, the kind of finding, or the status of a cell that did not run."""
     detail: str
-    link: str | None = None
-    """From the dashboard, to the series or the finding."""
+    link: str
+    """From the dashboard, to the series, the run or the finding."""
 
     @property
     def cell(self) -> str:
@@ -105,10 +105,8 @@ def history_note(verdict: Verdict) -> str | None:
 
 def _notice(alert: Alert) -> Notice:
     shifts, accepted = alert.ranked_shifts, alert.acceptance
-    lines = [_line(shift) for shift in shifts] + [
-        Line(**each.result.cell._asdict(), what=each.result.status, detail=each.result.reason or "")
-        for each in sorted(alert.failures, key=lambda each: each.result.cell)
-    ]
+    lines = [_line(shift) for shift in shifts]
+    lines += map(_failure_line, sorted(alert.failures, key=lambda each: each.result.cell))
     lines += map(_wrong_line, alert.wrong)
     return Notice(
         id=alert.id if alert.can_be_accepted else None,
@@ -187,6 +185,11 @@ def _line(shift: Shift) -> Line:
         detail=f"{figure(before)} → {figure(after)} {metric.unit}, {size}",
         link=_link(shift, **cell._asdict()),
     )
+
+
+def _failure_line(failure: Failure) -> Line:
+    result, link = failure.result, f"runs/{quote(failure.run.id)}/index.html#models"
+    return Line(**result.cell._asdict(), what=result.status, detail=result.reason or "", link=link)
 
 
 def _wrong_line(wrong: WrongAnswer) -> Line:

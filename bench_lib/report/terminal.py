@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -170,9 +169,7 @@ def _checks(run: Run) -> Iterator[RenderableType]:
         if table.row_count:
             yield table
         if is_night and (names := skipped_names(rows)):
-            yield Padding(
-                Text(f"skipped: {names}. The run's page says why.", "dim"), (0, 0, 0, 2), expand=False
-            )
+            yield Text(f"  skipped: {names}. The run's page says why.", "dim")
 
 
 def _symptom(finding: Finding) -> Text:

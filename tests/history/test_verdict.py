@@ -3,6 +3,7 @@ import pytest
 
 from bench_lib.errors import ExitStatus
 from bench_lib.history.verdict import judge_store
+from bench_lib.report.notices import notices
 from bench_lib.results import Cell, EngineInfo, Recheck
 from bench_lib.store.acceptances import Acceptance, save_acceptance
 from bench_lib.tools.accept import acceptable, record_acceptance
@@ -477,3 +478,9 @@ def test_an_accepted_alert_stays_accepted_when_a_noisier_metric_shows_it_in_anot
     for later in range(1, 6):
         nights.add(later, slower={"detector": factor})
         assert verdict(nights).failing == []
+
+
+def test_a_failed_cell_links_to_its_own_run_which_may_not_be_the_dashboards(nights):
+    run = nights.add(fields=OUT_OF_MEMORY)
+    (notice,) = notices(verdict(nights))
+    assert notice.lines[0].link == f"runs/{run.header.id}/index.html#models"

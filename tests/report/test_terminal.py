@@ -14,7 +14,10 @@ CHECKS = [
 
 
 def printed(folder, kind):
-    run, console = Nights(folder, grid(["detector"])).add(kind=kind), Console(width=200, record=True)
+    run, console = (
+        Nights(folder, grid(["detector"])).add(kind=kind),
+        Console(width=60, soft_wrap=True, record=True),
+    )
     for name, batch, outcome in CHECKS:
         reason = f"because of {name}"
         run.save_check(CheckResult(model="detector", check=name, batch=batch, outcome=outcome, reason=reason))
@@ -24,9 +27,9 @@ def printed(folder, kind):
 
 def test_a_night_names_its_skipped_checks_on_one_line_and_explains_only_the_troubled_ones(tmp_path):
     text = printed(tmp_path, "bench")
-    assert "skipped: take-turns, rebind-shapes (batch 1)" in text
-    assert (text.count("because of"), "because of baseline" in text) == (1, True)
+    assert "skipped: take-turns, rebind-shapes (batch 1). The run's page says why." in text
+    assert [line.split()[0] for line in text.splitlines() if "batch 1  " in line] == ["baseline"]
 
 
 def test_check_explains_every_one(tmp_path):
-    assert printed(tmp_path, "check").count("because of") == len(CHECKS)
+    assert printed(tmp_path, "check").count("  batch ") == len(CHECKS)
