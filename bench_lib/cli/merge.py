@@ -26,7 +26,12 @@ def merge(
     from bench_lib.store.store import Store
 
     merged = merge_stores(Store(store), [Store(other) for other in others], print_warning)
-    is_changed = merged.runs or merged.acceptances or merged.baselines
+    is_changed = (
+        merged.runs
+        or merged.acceptances
+        or merged.baselines
+        or (merged.damaged and Store(store).run_folders())
+    )
     page = write_pages(Store(store), print_warning) if is_changed else None
     for path in merged.left:
         print_warning(

@@ -41,7 +41,7 @@ def regressions(
         runs = require_runs(Store(store), print_warning)
         standing = what_stands(Store(store), runs, print_warning)
         survey = survey_store(standing.active)
-        if any(each.path in Store(store).run_folders() for each in standing.damage):
+        if any(each.path.is_dir() for each in standing.damage):  # Of a baseline, it is a file.
             print_warning("a night that cannot be read may hide a regression.")
             clean = ExitStatus.COULD_NOT_MEASURE
     if json:

@@ -15,7 +15,7 @@ from bench_lib.history.verdict import NEWS_NIGHTS, Verdict, judge_store
 from bench_lib.results import CellResult, RunHeader
 from bench_lib.store.baselines import Baseline, Baselines
 from bench_lib.store.run import Run
-from bench_lib.store.store import Store, is_in_the_future, ordering_times, time_in_name
+from bench_lib.store.store import UNMERGED, Store, is_in_the_future, ordering_times, time_in_name
 
 WORST_FIRST = (ExitStatus.FOUND_FAULT, ExitStatus.COULD_NOT_MEASURE, ExitStatus.OK)
 
@@ -70,7 +70,9 @@ def _worst_first(verdict: Verdict) -> tuple[bool, int, bool]:
 
 def _damaged_nights(store: Store, runs: Sequence[Run], verdicts: Sequence[Verdict]) -> Iterator[Damage]:
     read = {run.folder for run in runs}
-    for folder in (folder for folder in store.run_folders() if folder not in read):
+    for folder in (
+        folder for folder in (*store.run_folders(), *store.unmerged_folders()) if folder not in read
+    ):
         try:
             Run.open(folder)  # It may only have begun since.
         except InputError as error:
@@ -86,7 +88,10 @@ def _damaged_nights(store: Store, runs: Sequence[Run], verdicts: Sequence[Verdic
                 _makes_up_for(store, each.machine.runs, folder, header) for each in suspects
             )
             if not is_made_up_for and (not header or header.kind == "bench"):
-                yield Damage(folder, label, error.cause, error.cure)
+                cure = "Restore it in its own store and merge again, or delete it in both."
+                yield Damage(
+                    folder, label, error.cause, cure if folder.parent.name == UNMERGED else error.cure
+                )
 
 
 def _salvaged_header(folder: Path) -> RunHeader | None:

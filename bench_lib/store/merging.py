@@ -1,6 +1,7 @@
 """Join stores. Every run, acceptance and baseline has a name of its own, so a merge only copies what is missing."""
 
 import filecmp
+import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from pathlib import Path
 from bench_lib.errors import InputError
 from bench_lib.files import draft_of
 from bench_lib.store.run import Run
-from bench_lib.store.store import Store
+from bench_lib.store.store import UNMERGED, Store
 
 _ACCEPTANCES, _BASELINES = "acceptances/[!.]*.json", "baselines/[!.]*/[!.]*"
 
@@ -19,6 +20,8 @@ class Merged:
     runs: list[Path] = field(default_factory=list)
     acceptances: int = 0
     baselines: int = 0
+    damaged: int = 0
+    """The runs that were newly set aside, so that what they may hide shows here too."""
     left: list[Path] = field(default_factory=list)
     """What the other stores have and this one still lacks, or has in another form."""
 
@@ -28,8 +31,11 @@ def merge_stores(store: Store, others: Sequence[Store], warn: Callable[[str], No
     merged = Merged()
     with store.receiving() as scratch:
 
-        def copy(other: Store, sources: Iterable[Path]) -> list[Path]:
-            copies = {source: store.folder / source.relative_to(other.folder) for source in sources}
+        def copy(other: Store, sources: Iterable[Path], into: Path | None = None) -> list[Path]:
+            copies = {
+                source: into / source.name if into else store.folder / source.relative_to(other.folder)
+                for source in sources
+            }
             for source, destination in copies.items():
                 with draft_of(destination, scratch) as draft:
                     _copy(source, draft)
@@ -39,6 +45,7 @@ def merge_stores(store: Store, others: Sequence[Store], warn: Callable[[str], No
             merged.runs += copy(other, (run.folder for run in runs[other] if _is_wanted(run, store)))
             merged.acceptances += len(copy(other, _missing(store, other, _ACCEPTANCES)))
             merged.baselines += len(copy(other, _missing(store, other, _BASELINES)))
+            merged.damaged += len(copy(other, _unknown_runs(store, other), store.folder / UNMERGED))
             merged.left += _left_behind(store, other)
     return merged
 
@@ -54,6 +61,15 @@ def _missing(store: Store, other: Store, pattern: str) -> list[Path]:
         path
         for path in sorted(other.folder.glob(pattern))
         if not path.is_symlink() and not (store.folder / path.relative_to(other.folder)).exists()
+    ]
+
+
+def _unknown_runs(store: Store, other: Store) -> list[Path]:
+    return [
+        folder
+        for folder in (*other.run_folders(), *other.unmerged_folders())
+        if not any((store.folder / place / folder.name).exists() for place in ("runs", UNMERGED))
+        if not folder.is_symlink() and all(os.access(path, os.R_OK) for path in folder.rglob("*"))
     ]
 
 
@@ -85,10 +101,12 @@ def _is_wanted(run: Run, store: Store) -> bool:
     return not folder.exists() or _is_further(run.folder, folder)
 
 
-def _progress(run: Run) -> tuple[int, int, int, bool, bool]:
+def _progress(run: Run) -> tuple[int, int, int, int, bool, bool]:
+    """Checks before findings: resuming one that was cut short drops its warning."""
     rounds = sum(result.rounds for result in run.cells)
     is_rechecked = (run.folder / "rechecks.json").exists()
-    return len(run.cells), rounds, len(run.findings), run.header.finished is not None, is_rechecked
+    checks = len(run.checks) - len(run.cut_short)
+    return len(run.cells), rounds, checks, len(run.findings), run.header.finished is not None, is_rechecked
 
 
 def _copy(source: Path, draft: Path) -> None:

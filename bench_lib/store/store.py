@@ -15,6 +15,7 @@ from bench_lib.store.run import FORMAT, NewerFormatError, Run
 
 # The clocks of two healthy machines differ by less.
 CLOCK_SLACK = timedelta(minutes=10)
+UNMERGED = "unmerged"
 _LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 
 
@@ -78,6 +79,11 @@ class Store:
     def run_folders(self) -> list[Path]:
         """Not an empty one: its writer may be about to save the header."""
         return sorted({path.parent for path in self.folder.glob("runs/*/[!.]*.json")})
+
+    def unmerged_folders(self) -> list[Path]:
+        """Copies of other stores' damaged runs. Each counts until the run itself is here."""
+        copies = sorted(self.folder.glob(f"{UNMERGED}/[!.]*/"))
+        return [copy for copy in copies if not (self.folder / "runs" / copy.name).exists()]
 
     @contextmanager
     def receiving(self) -> Iterator[Path]:

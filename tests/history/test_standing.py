@@ -136,7 +136,7 @@ class Mishaps:
     def step(self):
         actions = [self.other_night] * 3 + [self.damage_a_night] * 2 + [self.damage_a_baseline, self.prune]
         if self.broken:
-            actions += [self.restore] * 5
+            actions += [self.restore] * 5 + [self.merge_the_damage] * 2
         else:
             actions += (
                 [self.bad_night] * 4 + [self.accept_an_alert] * 2 + [self.take_back, self.mend, self.merge]
@@ -201,6 +201,13 @@ class Mishaps:
         assert merge_stores(new, [old, old], pytest.fail).left == []
         shutil.rmtree(old.folder)
         new.folder.rename(old.folder)
+
+    def merge_the_damage(self):
+        """Into a store that is only looked at."""
+        central = Rig(self.rig.store.folder.with_name("central"))
+        merge_stores(central.store, [self.rig.store], ignore)
+        assert not self.red or central.status()
+        shutil.rmtree(central.store.folder)
 
     def prune(self):
         for run in prunable(self.rig.store.runs(ignore), timedelta()):
@@ -435,3 +442,17 @@ def test_a_lost_night_that_had_a_new_cell_is_not_made_up_for_without_it(rig, los
     for machine in MACHINES:
         rig.night(machine).save_cell(run.cells[-1])
     assert rig.status() == ExitStatus.OK
+
+
+def test_a_night_too_damaged_to_merge_is_red_in_the_merged_store_until_it_arrives_whole(rig, tmp_path):
+    central, further = Rig(tmp_path / "central"), Rig(tmp_path / "further")
+    path = rig.night().folder / "cells.json"
+    whole = path.read_bytes()
+    path.unlink()
+    for _ in range(2):
+        assert merge_stores(central.store, [rig.store], ignore).left == [path.parent]
+    merge_stores(further.store, [central.store], ignore)
+    assert central.status() == further.status() == ExitStatus.COULD_NOT_MEASURE
+    path.write_bytes(whole)
+    assert merge_stores(central.store, [rig.store], pytest.fail).left == []
+    assert central.status() == ExitStatus.OK

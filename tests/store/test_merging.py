@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bench_lib.errors import InputError
+from bench_lib.findings import CheckResult, Finding
 from bench_lib.store.merging import Merged, merge_stores
 from bench_lib.store.store import Store
 from tests.history.nights import CPU, Nights
@@ -48,6 +49,21 @@ def test_a_run_that_was_under_way_is_completed_and_never_set_back(ours, theirs, 
     assert [folder.name for folder in merge(ours, theirs).runs] == [run.header.id]
     assert merge_stores(ours.store, [earlier], pytest.fail) == Merged()
     assert all(run.header.finished for run in ours.store.runs(pytest.fail))
+
+
+def test_a_resumed_night_arrives_though_it_has_fewer_findings(ours, theirs):
+    run = theirs.runs[-1]
+    check = CheckResult(
+        model="detector", check="hold-lane", outcome="inconclusive", reason="", cut_short=True
+    )
+    doubt = Finding(kind="inconclusive", severity="warning", message="cut short")
+    run.save_check(check)
+    run.save_findings([doubt, doubt])
+    merge(ours, theirs)
+    run.drop_findings(lambda _: True)
+    run.save_findings([Finding(kind="race", severity="error", message="wrong")])
+    run.save_check(check.replace(outcome="failed", cut_short=False))
+    assert [folder.name for folder in merge(ours, theirs).runs] == [run.header.id]
 
 
 def test_a_merge_that_is_cut_off_leaves_no_half_run_and_the_next_finishes(ours, theirs, monkeypatch):
