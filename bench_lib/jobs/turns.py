@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -22,8 +23,10 @@ from bench_lib.telemetry.sampler import Sampler
 from bench_lib.worker.client import WatchedRound, Worker
 from bench_lib.worker.session import EngineSession
 
-# A shared CPU's speed changes within a tenth of a second. A GPU is steadier, and its queues take a while to fill.
-TURN_S = {"host": 0.02, "cuda": 0.1}
+# A shared CPU's speed changes within a tenth of a second.
+SHORT_TURN_S = 0.02
+# A GPU is steadier, and its queues take a while to fill. A pool of threads takes a while to fall asleep.
+LONG_TURN_S = 0.1
 # Long enough for a queue to form.
 SCHEDULED_TURN_S = 0.25
 
@@ -114,13 +117,11 @@ def _measure_round(sides: Sequence[Side], number: int) -> None:
     """Fresh lanes and a warm-up for each, and then A, B, B, A and so on. Every other round, B begins."""
     sides = sides if number % 2 else sides[::-1]
     sides[0].job.progress.doing(f"{sides[0].cell}: round {number}")
-    job = max((side.job for side in sides), key=lambda job: job.spec.rate or 0)
-    length_s = max(round_length_s(side.job.spec) for side in sides)
-    turn_s = SCHEDULED_TURN_S if job.spec.rate else TURN_S[job.lease.environment.device_kind]
-    turn_s, cores = min(turn_s, length_s), _choose_cores(sides)
+    length_s, origin_s = max(round_length_s(side.job.spec) for side in sides), sides[0].job.origin_s
+    turn_s, cores = min(length_s, max(_turn_s(side.job) for side in sides)), _choose_cores(sides)
     with ExitStack() as watching:
         for side in sides:
-            side.begin_round(Window(side.cell.streams, length_s, number, job.origin_s), cores, watching)
+            side.begin_round(Window(side.cell.streams, length_s, number, origin_s), cores, watching)
         going, pairs, spent_s = [side for side in sides if not side.has_failed], 0, 0.0
         while going and (pairs < MIN_PAIRS or pairs % 2 or spent_s < length_s):
             times_s = [side.take_turn(turn_s) for side in going]
@@ -132,9 +133,15 @@ def _measure_round(sides: Sequence[Side], number: int) -> None:
             side.end_round(others=len(sides) - 1)
 
 
+def _turn_s(job: Job) -> float:
+    if job.spec.rate:
+        return SCHEDULED_TURN_S
+    return LONG_TURN_S if job.lease.environment.on_gpu or job.spec.cpu_threads > 1 else SHORT_TURN_S
+
+
 def _choose_cores(sides: Sequence[Side]) -> list[int]:
     """The same for both, since each would otherwise stay on its own, and cores differ. Empty on a GPU."""
-    if sides[0].job.lease.environment.on_gpu:
+    if sides[0].job.lease.environment.on_gpu or sys.platform != "linux":
         return []
     allowed = sorted(os.sched_getaffinity(0))
     needed = max(side.cell.streams * side.job.spec.cpu_threads for side in sides)

@@ -77,7 +77,7 @@ def measure_revisions(
             for revision, folder in zip(revisions, folders, strict=True)
         ]
         if names := dict.fromkeys(each.name for suite in suites for each in suite.scenarios):
-            leave_out(f"scenarios are left out: {', '.join(names)}. Compare two runs of `bench` for those.")
+            leave_out(f"scenarios are left out: {', '.join(names)}. For those, compare two nightly runs.")
         commits = [commit_of(each, path.parent) for each in revisions]
         return replace(_measure(suites, commits, store, progress, device, command), left_out=list(left_out))
 
