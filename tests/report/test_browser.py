@@ -237,6 +237,13 @@ def test_a_mailed_page_has_its_downloads_and_explains_its_other_links(page, nigh
     assert "ERR_FILE_NOT_FOUND" in page.trouble.pop()
 
 
+def test_a_nights_page_that_is_mailed_says_why_it_has_no_charts(page, nights, tmp_path):
+    page.goto(shutil.copy(nights.runs[-1].folder / "index.html", tmp_path / "mailed.html").as_uri())
+    expect(page.locator(".chart").last).to_contain_text("plotly.js")
+    assert json.loads(gzip.decompress(download(page, "Download a trace")))["traceEvents"]
+    assert "ERR_FILE_NOT_FOUND" in page.trouble.pop()
+
+
 def test_from_a_file_the_link_to_asv_says_how_to_serve_it(page, nights, dashboard):
     page.goto(dashboard.as_uri())
     page.get_by_role("link", name="asv").click()

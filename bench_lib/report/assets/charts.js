@@ -29,6 +29,10 @@ const charts = (() => {
   }
 
   function add(element, figure, onPoint) {
+    if (!window.Plotly) {
+      element.textContent = "This copy of the page is away from its store's plotly.js, so it has no charts.";
+      return;
+    }
     figures.set(element, { figure, onPoint });
     queue(element);
   }
