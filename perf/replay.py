@@ -8,26 +8,28 @@ that were borne out in an earlier replay, as of another version, are still found
 
 import argparse
 import json
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from bench_lib.history.detector.noise import Costs
-from bench_lib.history.detector.step import Step
-from bench_lib.history.detector.steps import MIN_RUNS, find_trend
+from bench_lib.history.detector.steps import find_trend
 from bench_lib.history.metrics import LATENCY
 from bench_lib.history.proof import Proof
 from bench_lib.history.series import Point, Series
 from bench_lib.history.shifts import Shift
-from bench_lib.importers.csv import read_table
+from bench_lib.importers.csv import Column, read_table
+from bench_lib.importers.timeline import Timeline
 from bench_lib.results import Cell, CellResult, Environment, RunHeader
 from bench_lib.store.run import FORMAT
 
-NEXT_RUNS, EARLIER_RUNS = 5, 10
+NEXT_RUNS, EARLIER_RUNS, LASTING_RUNS = 5, 10, 10
 STILL_SLOWER = 0.01
 SAME_STEP_NIGHTS = 2
 
@@ -46,71 +48,84 @@ class Failing(NamedTuple):
         return self.series == other.series and apart <= SAME_STEP_NIGHTS
 
 
-BORNE_OUT: dict[str, Callable[[Failing], bool]] = {
-    f"by {STILL_SLOWER:.0%}": lambda step: step.shown >= STILL_SLOWER,
-    "by half the step": lambda step: step.shown >= step.cost / 2,
-}
-# What the verdict would do without some of its rules shows what they cost.
-BENCH_RULES: dict[str, Callable[[Step], Step]] = {
-    "bench, from the third night": lambda step: replace(step, sigmas=0),
-    "bench": lambda step: step,
-    "bench, without slow spells": lambda step: replace(step, spells=0),
-    "bench, without any spells": lambda step: replace(step, spells=0, rebound=False),
-}
+RULES = ("bench", "bench, without waiting", "bench, without waiting or slow spells", "regressions")
 
 
-def replay(path: Path) -> Iterator[list[Failing]]:
-    """Each series' steps, on every night that they fail."""
-    columns = read_table(path, lambda _: None)
+def replay(name: str, columns: dict[str, Column]) -> Iterator[Failing]:
+    """Each step, on every night that it fails."""
     gpu = Environment(runtime="tensorrt", device="none", machine="none")
     header = RunHeader(
         format=FORMAT, id="0", kind="bench", started=datetime.now(timezone.utc), environment=gpu
     )
     # The verdict's rules need a suite. In this one no step has a cause, and none is measured again.
-    result = CellResult(model="any", batch=1, streams=1, status="ok", latency_p50_ms=1)
-    suite = [
-        Series(Cell(f"{path.name}: {name}", 1, 1), LATENCY, [Point(header, result, False)])
-        for name in columns
-    ]
-    proof = Proof(suite, [])
-    for series, column in zip(suite, columns.values(), strict=True):
-        yield list(failing_steps(series, np.log(column.values), proof))
+    point = Point(header, CellResult(model="any", batch=1, streams=1, status="ok", latency_p50_ms=1), False)
+    suite = {each: Series(Cell(f"{name}: {each}", 1, 1), LATENCY, [point]) for each in columns}
+    unwary = Proof(list(suite.values()), [])
+    for tonight in nights(columns):
+        steps = []
+        for each, count in tonight:
+            series, costs = suite[each], np.log(columns[each].values)
+            series.trend = find_trend(costs[:count], LATENCY.least_cost)
+            if series.trend and count + NEXT_RUNS <= len(costs):
+                steps += [(series, s, costs, count) for s in series.trend.steps if s.kind == "regression"]
+        proof = Proof(list(suite.values()), [])
+        for series, step, costs, count in steps:
+            shown = np.median(costs[count : count + NEXT_RUNS]) - level_before(costs, step.at.first)
+            for rules in failed_rules(Shift(series, step, [point], 0, [], marked=False), proof, unwary):
+                yield Failing(
+                    rules, series.cell.model, step.at.first, step.at.settled, step.cost, float(shown)
+                )
 
 
-def failing_steps(series: Series, costs: Costs, proof: Proof) -> Iterator[Failing]:
-    for nights in range(MIN_RUNS, len(costs) - NEXT_RUNS + 1):
-        trend = find_trend(costs[:nights], LATENCY.least_cost)
-        for step in (step for step in (trend.steps if trend else []) if step.kind == "regression"):
-            first, settled = step.at.first, step.at.settled
-            earlier = costs[max(first - EARLIER_RUNS, 0) : first]
-            shown = float(np.median(costs[nights : nights + NEXT_RUNS]) - np.median(earlier))
-            failed = [
-                rules
-                for rules, seen in BENCH_RULES.items()
-                if not proof.doubt(Shift(series, seen(step), series.points, 0, [], marked=False))
-            ]
-            for rules in failed + ["regressions"] * bool(step.sure):
-                yield Failing(rules, series.cell.model, first, settled, step.cost, shown)
+def nights(columns: dict[str, Column]) -> list[list[tuple[str, int]]]:
+    """For each run of the suite, its series and how many values each has by then."""
+    runs = list(dict.fromkeys(run for column in columns.values() for run in column.runs))
+    places = {runs[at]: place for place, at in enumerate(Timeline({"": runs}).order(runs))}
+    measured: list[list[tuple[str, int]]] = [[] for _ in runs]
+    for name, column in columns.items():
+        for count, place in enumerate(accumulate((places[run] for run in column.runs), max), 1):
+            measured[place].append((name, count))
+    return measured
 
 
-def score(rules: str, nightly: list[list[Failing]], earlier: list[Failing]) -> list[Failing]:
+def failed_rules(shift: Shift, proof: Proof, unwary: Proof) -> Iterator[str]:
+    """`unwary` knows of no spikes. What the verdict would do without some of its rules shows what they cost."""
+    fails = (
+        not proof.doubt(shift),
+        not unwary.doubt(shift),
+        not unwary.doubt(replace(shift, step=replace(shift.step, spells=0))),
+        shift.step.sure and not proof.could_be_a_bad_night(shift),
+    )
+    return compress(RULES, fails)
+
+
+def level_before(costs: Costs, first: int) -> float:
+    return float(np.median(costs[max(first - EARLIER_RUNS, 0) : first]))
+
+
+def lasted(step: Failing, costs: Costs) -> bool:
+    """All but one of its first ten runs showed half of it."""
+    rises = costs[step.settled : step.settled + LASTING_RUNS] - level_before(costs, step.first)
+    return bool(np.count_nonzero(rises >= step.cost / 2) >= LASTING_RUNS - 1)
+
+
+def score(
+    rules: str, nightly: list[Failing], earlier: list[Failing], costs: dict[str, Costs]
+) -> list[Failing]:
     """Later nights may move a step. It counts once, as on the night when it first failed."""
-    places: list[Failing] = []
+    places: dict[str, dict[tuple[int, int], Failing]] = defaultdict(dict)
     steps: list[Failing] = []
-    for failing in nightly:
-        seen: dict[tuple[int, int], Failing] = {}
-        for step in (step for step in failing if step.rules == rules):
-            if not any(map(step.is_same, seen.values())):
-                steps.append(step)
-            seen[step.first, step.settled] = step
-        places += seen.values()
-    command = rules.partition(",")[0]
-    due = [step for step in earlier if step.rules == command and step.cost >= LATENCY.least_cost]
-    for reading, holds in BORNE_OUT.items():
-        line = f"{rules}: {sum(not holds(step) for step in steps)} of {len(steps)} not borne out {reading}"
-        if true := list(filter(holds, due)):
-            line += f"; {sum(any(map(step.is_same, places)) for step in true)} of {len(true)} still found"
-        print(line)
+    for step in (step for step in nightly if step.rules == rules):
+        if not any(map(step.is_same, places[step.series].values())):
+            steps.append(step)
+        places[step.series][step.first, step.settled] = step
+    line = f"{rules}: {sum(step.shown < STILL_SLOWER for step in steps)} of {len(steps)} not borne out"
+    due = [step for step in earlier if step.rules == rules.partition(",")[0]]
+    due = [step for step in due if step.cost >= LATENCY.least_cost and step.shown >= STILL_SLOWER]
+    for which, true in (("", due), (" that lasted", [s for s in due if lasted(s, costs[s.series])])):
+        found = sum(any(map(step.is_same, places[step.series].values())) for step in true)
+        line += f"; {found} of {len(true)}{which} still found" * bool(true)
+    print(line)
     return steps
 
 
@@ -122,8 +137,10 @@ def main() -> None:
     arguments = parser.parse_args()
     saved = json.loads(arguments.against.read_text()) if arguments.against else []
     earlier = [Failing(*row) for row in saved]
-    nightly = [failing for path in arguments.histories for failing in replay(path)]
-    steps = [step for rules in (*BENCH_RULES, "regressions") for step in score(rules, nightly, earlier)]
+    suites = {path.name: read_table(path, lambda _: None) for path in arguments.histories}
+    costs = {f"{name}: {each}": np.log(c.values) for name in suites for each, c in suites[name].items()}
+    nightly = [failing for name, columns in suites.items() for failing in replay(name, columns)]
+    steps = [step for rules in RULES for step in score(rules, nightly, earlier, costs)]
     if arguments.save:
         arguments.save.write_text(json.dumps(steps))
 

@@ -9,7 +9,8 @@ from enum import Enum
 from statistics import median
 
 from bench_lib.history.detector.spells import FLIPPING_SPELLS, SPELL_NIGHTS
-from bench_lib.history.metrics import LATENCY, MEMORY, THROUGHPUT
+from bench_lib.history.detector.track_record import BEYOND_SPIKES_SIGMAS, TrackRecord
+from bench_lib.history.metrics import LATENCY, MEMORY, METRICS, THROUGHPUT
 from bench_lib.history.series import Series
 from bench_lib.history.shifts import Shift
 from bench_lib.results import Cell
@@ -20,9 +21,8 @@ P_EXPLAINED = 0.005
 P_NOTABLE = 0.01
 
 LASTING_NIGHTS = 3
-# In units of the noise: what one night must show if it was measured twice, and if it was measured once.
+# In units of the noise: what one night must show if it was measured twice.
 RECHECKED_SIGMAS = 8.0
-BEYOND_SPIKES_SIGMAS = 15.0
 
 CPU_NIGHTS = 10
 CPU_QUIET_NOISE = 0.02
@@ -35,6 +35,7 @@ class Doubt(Enum):
     BUSY_CPU = "Other work on the CPU could do this."
     REBOUND = "It is back where it was before a short fast spell."
     SPELL = "This series has been as slow for about as long before, and came back by itself."
+    BAD_NIGHT = "Other series here have jumped for a run or two, and come back. A third slow run decides."
     WEAK = "Among this many series, chance could do this."
     BRIEF = "It has not lasted long enough to be told from a spike."
 
@@ -44,6 +45,12 @@ class Proof:
         self._cells = Counter(cell.model for cell in {each.cell for each in series})
         noises = [each.trend.noise for each in series if each.trend and each.metric is THROUGHPUT]
         self._usual_noise = median(noises or [0.0])
+        self._records = {
+            metric: TrackRecord(
+                each.trend.spike_age for each in series if each.trend and each.metric is metric
+            )
+            for metric in METRICS
+        }
         self._slowed_at: dict[str, set[Cell]] = defaultdict(set)
         for shift in shifts:
             speed = shift.series.metric in (THROUGHPUT, LATENCY)
@@ -62,6 +69,8 @@ class Proof:
             return Doubt.REBOUND
         if step.spells >= FLIPPING_SPELLS or (step.spells and not (shift.causes or shift.rechecked)):
             return Doubt.SPELL
+        if self.could_be_a_bad_night(shift):
+            return Doubt.BAD_NIGHT
         if shift.series.metric is MEMORY and not shift.causes and step.nights < LASTING_NIGHTS:
             return Doubt.BRIEF
         if step.nights == 1 and abs(step.sigmas) >= BEYOND_SPIKES_SIGMAS:
@@ -76,6 +85,10 @@ class Proof:
         """Worth a line in the report, even if it proves nothing."""
         old_rebound = shift.step.rebound and shift.step.nights > SPELL_NIGHTS
         return not old_rebound and shift.step.p_value < P_NOTABLE / self._cells.total()
+
+    def could_be_a_bad_night(self, shift: Shift) -> bool:
+        """Measuring again is no answer: the spikes on record are those that outlasted it."""
+        return not shift.causes and self._records[shift.series.metric].explains(shift.step)
 
     def _slowed_its_model(self, shift: Shift) -> bool:
         slowed = {cell for cell in self._slowed_at[shift.run.id] if cell.model == shift.series.cell.model}

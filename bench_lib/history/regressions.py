@@ -9,6 +9,7 @@ import numpy as np
 
 from bench_lib.history.detector.step import Step, StepKind, to_change, to_cost
 from bench_lib.history.detector.steps import find_trend, to_costs
+from bench_lib.history.detector.track_record import TrackRecord
 from bench_lib.history.metrics import LEAST_CHANGE
 from bench_lib.history.proof import CPU_NIGHTS, Doubt
 from bench_lib.history.series import Series
@@ -74,23 +75,27 @@ class RegressionList:
 
 def survey_table(columns: Mapping[str, Column], higher_is_better: bool) -> RegressionList:
     survey = RegressionList()
-    for name, column in columns.items():
-        costs = to_costs(np.array(column.values), higher_is_better)
-        trend = find_trend(costs, to_cost(LEAST_CHANGE, higher_is_better))
+    least_cost = to_cost(LEAST_CHANGE, higher_is_better)
+    trends = [
+        find_trend(to_costs(np.array(c.values), higher_is_better), least_cost) for c in columns.values()
+    ]
+    record = TrackRecord(trend.spike_age for trend in trends if trend)
+    for (name, column), trend in zip(columns.items(), trends, strict=True):
         if trend is None:
             survey.too_short.append(name)
             continue
         survey.judged += not column.ended
-        standing = [step for step in trend.steps if step.kind == "regression" and step.sure]
+        proven = [step for step in trend.steps if step.sure and not record.explains(step)]
+        standing = [step for step in proven if step.kind == "regression"]
         for step in trend.steps:
             entry = _entry(name, column.runs[step.at.first], step, higher_is_better)
             entry = _with_total(entry, step, standing, higher_is_better)
             if column.ended:
                 survey.ended += [entry.replace(note=_ended_note(column.runs[-1]))] * (step in standing)
-            elif step.sure:
+            elif step in proven:
                 note = f"This series may have ended with run {column.runs[-1]}."
                 survey.add(step.kind, entry.replace(note=note) if column.may_have_ended else entry)
-            elif step.kind == "regression" and step.p_value < P_LISTED:
+            elif step.kind == "regression" and (step.sure or step.p_value < P_LISTED):
                 survey.unproven.append(entry.replace(note=_doubt(step)))
     survey.rank()
     return survey
@@ -109,10 +114,11 @@ def survey_store(verdicts: Iterable[Verdict]) -> RegressionList:
 def _add_shifts(survey: RegressionList, verdict: Verdict) -> None:
     alerts = {shift: alert for alert in verdict.alerts for shift in alert.shifts}
     proven = {shift for shift, alert in alerts.items() if alert.status != "unproven"}
+    alone = {s for s in verdict.shifts if stands_alone(s) and not verdict.proof.could_be_a_bad_night(s)}
     recent = {result.cell for run in verdict.machine.runs[-ENDED_RUNS:] for result in run.cells}
     standing: dict[Series, list[Step]] = defaultdict(list)
     for shift in verdict.shifts:
-        if shift.step.kind == "regression" and (stands_alone(shift) or shift in proven):
+        if shift.step.kind == "regression" and (shift in alone or shift in proven):
             standing[shift.series].append(shift.step)
     for shift in verdict.shifts:
         series, step = shift.series, shift.step
@@ -123,8 +129,10 @@ def _add_shifts(survey: RegressionList, verdict: Verdict) -> None:
             survey.accepted.append(entry.replace(note=f"{acceptance.by}: {acceptance.reason}"))
         elif ended and shift not in proven:  # What failed a night stands until it is accepted.
             survey.ended += [entry] * (step in standing[series])
-        elif stands_alone(shift) or shift in proven:
+        elif shift in alone or shift in proven:
             survey.add(step.kind, entry)
+        elif step.kind == "regression" and stands_alone(shift):
+            survey.unproven.append(entry.replace(note=Doubt.BAD_NIGHT.value))
         elif shift in alerts:
             survey.unproven.append(entry.replace(note=alerts[shift].doubt))
 
@@ -136,6 +144,8 @@ def _with_total(entry: Entry, step: Step, standing: list[Step], higher_is_better
 
 
 def _doubt(step: Step) -> str:
+    if step.sure:
+        return Doubt.BAD_NIGHT.value
     if step.rebound:
         return Doubt.REBOUND.value
     return Doubt.SPELL.value if step.spells else "One slow run, which may be a spike."

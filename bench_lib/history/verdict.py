@@ -32,6 +32,7 @@ class Verdict:
     shifts: list[Shift]
     """Every series' own, including those of cells that have left the suite."""
     coverage: Coverage
+    proof: Proof
     borderline: list[Cell]
     """Newly slow, and measured only once tonight."""
     judged: list[Cell]
@@ -97,6 +98,7 @@ def judge(machine: Machine, coverage: Coverage) -> Verdict:
         alerts,
         list(dict.fromkeys([*(shift for own in every_shift.values() for shift in own), *left_behind])),
         coverage,
+        proof,
         borderline=sorted({shift.series.cell for shift in unaccepted if _borderline(shift, proof, machine)}),
         judged=[series.cell for series in rates if series.trend],
         unjudged=[series.cell for series in rates if not series.trend],

@@ -17,6 +17,7 @@ from bench_lib.history.detector.noise import (
 from bench_lib.history.detector.spells import spells_like
 from bench_lib.history.detector.step import Step, StepKind
 from bench_lib.history.detector.story import tell
+from bench_lib.history.detector.track_record import spike_age
 
 # With fewer, a level and its noise cannot both be told.
 MIN_RUNS = 5
@@ -40,6 +41,8 @@ class Trend:
     noise: float
     band: float
     """95% of nights fall within this of the level."""
+    spike_age: int
+    """The nights since its first large spike, or 0."""
 
 
 def to_costs(values: Costs, higher_is_better: bool) -> Costs:
@@ -64,7 +67,8 @@ def find_trend(costs: Costs, least_cost: float) -> Trend | None:
         for step in tell(steps, least_cost)
     ]
     noise, freedom = _noise(residuals, len(breaks))
-    return Trend(steps, knots, noise, band=float(noise * stdtrit(freedom, 0.975)))
+    band = float(noise * stdtrit(freedom, 0.975))
+    return Trend(steps, knots, noise, band, spike_age(costs - levelled, noise, least_cost))
 
 
 def _sized(

@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import groupby
 
 from bench_lib.history.detector.breaks import Break
-from bench_lib.history.detector.noise import SPIKE_NIGHTS
 from bench_lib.history.detector.spells import SPELL_NIGHTS
 from bench_lib.history.detector.step import Step
 
@@ -12,6 +11,8 @@ from bench_lib.history.detector.step import Step
 MIN_COST = 0.005
 # Beside a rise, steps with less than this share of its size are ripples on a level.
 RIPPLE_SHARE = 0.25
+# A gain this young has not shown its level: half of the last ten runs are still from before it.
+YOUNG_NIGHTS = SPELL_NIGHTS // 2
 # In margins of error: what is left when two steps cancel, if it is to count. Both steps' errors are in it.
 REMAINDER_MARGINS = 1.5
 
@@ -61,7 +62,7 @@ def _start_of_fast_spell(earlier: list[Step], rise: Step) -> int | None:
             break
         lasted = fall.at.first - (large[place - 1].at.first if place else 0)
         gain = fall.before - rise.before
-        if fall.cost < 0 < gain and lasted > nights and (rise.cost > gain / 2 or nights <= SPIKE_NIGHTS):
+        if fall.cost < 0 < gain and lasted > nights and (rise.cost > gain / 2 or nights <= YOUNG_NIGHTS):
             start = earlier.index(fall)
     return start
 
