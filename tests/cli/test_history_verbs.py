@@ -27,6 +27,25 @@ def test_regressions_reads_rates_from_a_csv(tmp_path, streambench):
     assert "Too little history to judge 1 series" in as_times
 
 
+@pytest.mark.parametrize(
+    ("others", "slow_runs", "listed"),
+    [
+        pytest.param({12}, 2, "unproven", id="a bad night"),
+        pytest.param({12}, 3, "regressions", id="outlasted"),
+        pytest.param({0}, 1, "regressions", id="a cold start"),
+        pytest.param({5, 12, 16, 23}, 1, "regressions", id="flips"),
+    ],
+)
+def test_a_csv_waits_for_a_third_run_only_where_other_series_have_spiked(
+    tmp_path, streambench, others, slow_runs, listed
+):
+    slow = dict.fromkeys("abc", others) | {"yolo": range(30 - slow_runs, 30)}
+    rows = [f"{name},{n},{100 + 30 * (n in slow[name]) + n % 3 / 10}" for name in slow for n in range(30)]
+    (tmp_path / "history.csv").write_text("\n".join(["series,run,value", *rows]))
+    found = streambench("regressions", "history.csv", "--json", status=int(listed == "regressions")).json
+    assert [entry["series"] for entry in found[listed]] == ["yolo"]
+
+
 def test_a_shorter_series_that_may_count_its_own_runs_still_fails(tmp_path, streambench):
     rows = [f"old,{n},100" for n in range(60)] + [f"young,{n},{100 + 20 * (n >= 20)}" for n in range(30)]
     (tmp_path / "history.csv").write_text("\n".join(["series,run,value", *rows]))

@@ -45,6 +45,14 @@ def story(shape, **options):
         pytest.param(
             -1.0 * during(57) + 0.3 * during(59), [("improvement", 57)], id="a gain that overshoots at first"
         ),
+        pytest.param(
+            -1.0 * during(30) + 0.1 * during(34), [("improvement", 30)], id="a young gain finds its level"
+        ),
+        pytest.param(
+            0.5 * during(20, 30) + 0.1 * during(34),
+            [("regression", 20), ("recovery", 30)],
+            id="a fix that partly gives way",
+        ),
         pytest.param(0.2 * during(2), [("regression", 2)], id="after only two nights"),
         pytest.param(0.5 * during(30, 32), [], id="two slow nights long ago"),
         pytest.param(0.5 * during(0, 1), [], id="cold first night"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bench_lib.errors import ExitStatus
+from bench_lib.history.regressions import survey_store
 from bench_lib.history.verdict import judge_store
 from bench_lib.report.notices import notices
 from bench_lib.results import Cell, EngineInfo, Recheck
@@ -67,6 +68,41 @@ def test_a_cell_that_flips_fails_once_it_has_outlasted_its_slow_spells(nights):
     assert set(statuses(nights)) <= {"unproven", "recovered"}
     nights.add(7, slower={CELL: 1.3})
     assert verdict(nights).failing
+
+
+def have_a_bad_night(nights, slower=EVERYTHING):
+    nights.add(slower=slower)
+    nights.add(5)
+
+
+def test_after_a_bad_night_a_slowdown_is_amber_until_its_third_night(nights):
+    have_a_bad_night(nights)
+    for status in ("unproven", "unproven", "failing"):
+        recheck(nights.add(slower={CELL: 1.3}), speed=1)
+        assert statuses(nights) == [status]
+        survey = survey_store([verdict(nights)])
+        assert (bool(survey.regressions), bool(survey.unproven)) == (
+            status == "failing",
+            status == "unproven",
+        )
+
+
+def test_a_slowdown_with_a_cause_does_not_wait_after_a_bad_night(nights):
+    have_a_bad_night(nights)
+    nights.add(slower={CELL: 1.3}, models=NEW_FILE)
+    assert statuses(nights) == ["failing"]
+
+
+def test_one_cells_spike_does_not_make_another_wait(nights):
+    have_a_bad_night(nights, {Cell("encoder", 1, 1): 1.3})
+    nights.add(slower={CELL: 1.3})
+    assert statuses(nights) == ["failing"]
+
+
+def test_a_slowdown_that_has_failed_stays_red_when_those_beside_it_turn_out_to_be_spikes(nights):
+    nights.add(slower=EVERYTHING)
+    nights.add(slower={CELL: 1.3})
+    assert [alert.cells for alert in verdict(nights).failing] == [[CELL]]
 
 
 def test_an_unchanged_suite_passes(nights):
