@@ -80,7 +80,9 @@ def survey_text(survey: RegressionList) -> Iterator[RenderableType]:
         yield ""
     if survey.judged:
         found = count(len(survey.regressions), "regression") if survey.regressions else "No regression"
-        yield Text(f"{found} in {survey.judged:,} series.", STYLES["bad" if survey.regressions else "good"])
+        unproven = f", and {count(len(survey.unproven), 'unproven slowdown')}" * bool(survey.unproven)
+        tone = "bad" if survey.regressions else "warn" if unproven else "good"
+        yield Text(f"{found} in {survey.judged:,} series{unproven}.", STYLES[tone])
     if survey.ended:
         yield Text(f"Not counted: {count(len(survey.ended), 'regression')} in series that have ended.")
     if survey.too_short or not survey.judged:

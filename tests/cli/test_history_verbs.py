@@ -44,6 +44,8 @@ def test_a_csv_waits_for_a_third_run_only_where_other_series_have_spiked(
     (tmp_path / "history.csv").write_text("\n".join(["series,run,value", *rows]))
     found = streambench("regressions", "history.csv", "--json", status=int(listed == "regressions")).json
     assert [entry["series"] for entry in found[listed]] == ["yolo"]
+    if listed == "unproven":
+        assert "in 4 series, and 1 unproven slowdown." in streambench("regressions", "history.csv").stdout
 
 
 def test_a_shorter_series_that_may_count_its_own_runs_still_fails(tmp_path, streambench):
