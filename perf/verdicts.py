@@ -30,6 +30,7 @@ class Example(NamedTuple):
     runtime: str = "tensorrt"
     noise: float = 0.01
     earlier_nights: int = 30
+    bad_night: int | None = None
 
 
 EXAMPLES = [
@@ -41,12 +42,13 @@ EXAMPLES = [
     Example("one cell 20% slower, and throttled", 0.20, throttled=True),
     Example("one cell 20% slower, after only 2 nights", 0.20, earlier_nights=2),
     Example("CPU with 4% of noise, one cell 30% slower", 0.30, runtime="onnxruntime", noise=0.04),
+    Example("one cell 20% slower, after a bad night for all", 0.20, bad_night=-20),
 ]
 
 
 def first_failing_night(example: Example, store: Store, rng: np.random.Generator) -> int | None:
     def measure(cell: Cell, slow: bool) -> CellResult:
-        slow = slow and cell in CELLS[: example.cells]
+        slow = (slow and cell in CELLS[: example.cells]) or night == example.bad_night
         rate = 1000 * (1 - example.slower * slow) * np.exp(example.noise * rng.standard_normal())
         throttled = float(slow and example.throttled)
         return CellResult(**cell._asdict(), status="ok", samples_per_s=rate, throttled_share=throttled)
