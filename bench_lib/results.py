@@ -190,6 +190,8 @@ class RunHeader(Record):
     models: tuple[ModelInfo, ...] = ()
     follows: str | None = None
     """The machine's night before this one. It keeps the two in order, whatever the clock said."""
+    took_turns_with: str | None = None
+    """In side B of a comparison, the run of side A."""
     baselines: dict[str, str] = Field(default_factory=dict)
     """By model, the run that gave the answers which its own were compared with."""
     entries: dict[str, int] = Field(default_factory=dict)

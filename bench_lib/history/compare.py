@@ -13,7 +13,7 @@ from bench_lib.errors import ExitStatus, InputError
 from bench_lib.findings import Finding
 from bench_lib.history.changes import Change, changes_between, model_changes
 from bench_lib.history.metrics import LATENCY, THROUGHPUT, Metric
-from bench_lib.history.pairs import log_ratios
+from bench_lib.history.pairs import LogRatio, log_ratios
 from bench_lib.history.series import THROTTLED_SHARE, machines
 from bench_lib.record import Record
 from bench_lib.results import Cell, CellResult, LayerProfile
@@ -78,8 +78,8 @@ AGAINST_A = "answers-of-a"
 # What stays with a process from round to round, such as where its memory lies. Taking turns cannot cancel it.
 PROCESS_NOISE = {"cuda": 0.005, "host": 0.01}
 
-Estimate = Callable[[CellResult, CellResult, Metric], tuple[float, float]]
-"""B over A, and half its 95% interval on a log scale."""
+Estimate = Callable[[CellResult, CellResult, Metric], LogRatio]
+"""Of B over A."""
 
 
 class Ratio(Record):
@@ -160,7 +160,8 @@ class Comparison:
         failed = any(result.status == "failed" for result in (*self.a.cells, *self.b.cells))
         gone, come, shared = self._models_without_figures()
         has_gaps = failed or shared or (gone and come) or not self.answers_compared
-        if (self.paired and has_gaps) or not any(cell.throughput for cell in self.cells):
+        began_to_fail = any(each.cell in ran and each.status == "failed" for each in self.b.cells)
+        if (self.paired and has_gaps) or began_to_fail or not any(cell.throughput for cell in self.cells):
             return ExitStatus.COULD_NOT_MEASURE
         return ExitStatus.OK
 
@@ -201,6 +202,8 @@ def find_run(runs: Sequence[Run], name: str) -> Run:
 
 
 def compare_runs(a: Run, b: Run, runs: Sequence[Run], warn: Callable[[str], None]) -> Comparison:
+    if _took_turns(a, b):  # Or giving two commits' hashes a second time would lose the verdict.
+        return compare_pairs(a, b)
     differences = changes_between(a.header, b.header) + _loop_changes(a, b)
     names_a, names_b = ({result.model for result in run.cells} for run in (a, b))
     # Two runs of one model each are compared whatever the models are called.
@@ -219,12 +222,19 @@ def compare_runs(a: Run, b: Run, runs: Sequence[Run], warn: Callable[[str], None
         )
     noise = _Noise(runs, warn)
 
-    def estimate(old: CellResult, new: CellResult, metric: Metric) -> tuple[float, float]:
-        margin = math.hypot(noise.margin(a, old, metric), noise.margin(b, new, metric))
-        return getattr(new, metric.field) / getattr(old, metric.field), 0 if old is new else margin
+    def estimate(old: CellResult, new: CellResult, metric: Metric) -> LogRatio:
+        margin = math.hypot(noise.margin(a, old, metric), noise.margin(b, new, metric)) * (old is not new)
+        return LogRatio(math.log(getattr(new, metric.field) / getattr(old, metric.field)), margin, margin)
 
     cells = _compare_cells(olds, news, estimate)
     return Comparison(a, b, cells, differences, noise.assumed, _compare_layers(a, b, renamed))
+
+
+def _took_turns(a: Run, b: Run) -> bool:
+    """And all that they measured is still there."""
+    return b.header.took_turns_with == a.header.id and all(
+        run.header.finished and all(run.has_records(each.cell) for each in run.cells) for run in (a, b)
+    )
 
 
 def compare_pairs(a: Run, b: Run, renames: dict[str, str] | None = None) -> Comparison:
@@ -232,9 +242,9 @@ def compare_pairs(a: Run, b: Run, renames: dict[str, str] | None = None) -> Comp
     floor = Z_95 * PROCESS_NOISE[b.header.environment.device_kind]
     ratios = cache(partial(log_ratios, a, b))
 
-    def estimate(_: CellResult, new: CellResult, metric: Metric) -> tuple[float, float]:
-        centre, margin = ratios(new.cell)[metric]
-        return math.exp(centre), math.hypot(margin, floor)
+    def estimate(_: CellResult, new: CellResult, metric: Metric) -> LogRatio:
+        centre, margin, doubt = ratios(new.cell)[metric]
+        return LogRatio(centre, math.hypot(margin, floor), math.hypot(doubt, floor))
 
     olds, news = ({each.cell: _as_paired(each) for each in run.cells} for run in (a, b))
     overloaded = {cell for cell in olds.keys() & news.keys() if news[cell].stopped == "overloaded"}
@@ -314,7 +324,7 @@ def _compare_cell(
         if not before or not after:
             side, result = ("B", new) if before else ("A", old)
             return unknown.replace(note=f"{result.status} in {side}: {result.reason or 'no figures'}")
-        ratios.append(_ratio(before, after, *estimate(old, new, metric), caution, metric))
+        ratios.append(_ratio(before, after, estimate(old, new, metric), caution, metric))
     measured = unknown.replace(throughput=ratios[0], latency_p50=ratios[1])
     answers = {ratio.answer for ratio in ratios}
     if {"slower", "faster"} <= answers:
@@ -325,10 +335,10 @@ def _compare_cell(
     return measured.replace(answer=answer)
 
 
-def _ratio(before: float, after: float, ratio: float, margin: float, caution: float, metric: Metric) -> Ratio:
-    low, high = ratio * math.exp(-margin), ratio * math.exp(margin)
+def _ratio(before: float, after: float, estimate: LogRatio, caution: float, metric: Metric) -> Ratio:
+    ratio, low, high = (math.exp(estimate.centre + side * estimate.margin) for side in (0, -1, 1))
     answer: Answer = "cannot tell"
-    if abs(math.log(ratio)) > caution * margin and abs(ratio - 1) >= metric.least_change:
+    if abs(estimate.centre) > caution * estimate.doubt and abs(ratio - 1) >= metric.least_change:
         answer = "faster" if (ratio > 1) == metric.higher_is_better else "slower"
     elif low >= 1 - SAME_WITHIN and high <= 1 + SAME_WITHIN:
         answer = "same"

@@ -15,7 +15,7 @@ from bench_lib.findings import Finding
 from bench_lib.history.compare import AGAINST_A, Comparison, compare_pairs
 from bench_lib.history.pairs import seems_to_differ
 from bench_lib.jobs.job import Job
-from bench_lib.jobs.measure import cells_to_measure, failing_the_cells
+from bench_lib.jobs.measure import cells_to_measure, failing_the_cells, given_up
 from bench_lib.jobs.renames import find_renames
 from bench_lib.jobs.resolve import ResolvedModel, needs_runtime, resolve_models
 from bench_lib.jobs.turns import Side, measure_again_in_turns, measure_in_turns
@@ -129,6 +129,7 @@ def _measure(
             _compare_model(jobs, progress)
             if len(jobs) == 2:
                 _confirm_differences(*jobs)
+    runs[1].save_header(took_turns_with=runs[0].header.id)
     for run in runs:
         run.finish()
         write_run_page(run)
@@ -178,9 +179,14 @@ def _confirm_differences(old: Job, new: Job) -> None:
     with old.worker() as old_worker, new.worker() as new_worker:
         try:
             new.load(new_worker)
-            old.load(old_worker)
         except StreambenchError as error:
-            new.progress.warn(f"could not measure {new.spec.name} again: {error}")
+            for first in firsts:
+                new.run.save_cell(given_up(first, error))
+            return
+        try:
+            old.load(old_worker)
+        except StreambenchError as error:  # No fault of B's, and no reason to pass it: the first look stands.
+            old.progress.warn(f"could not measure {old.spec.name} again: {error}")
             return
         for first in firsts:
             sides = [Side(old, old_worker, first.cell), Side(new, new_worker, first.cell)]

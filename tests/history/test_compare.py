@@ -30,6 +30,14 @@ def test_runs_without_a_cell_that_both_measured_are_no_pass(tmp_path):
     assert compare_last_two(nights).exit_status == 3
 
 
+@pytest.mark.parametrize(("failures", "status"), [(1, 3), (2, 0)])
+def test_a_cell_that_has_begun_to_fail_is_no_pass_beside_others(tmp_path, failures, status):
+    nights = Nights(tmp_path, [FIRST, SECOND])
+    nights.add()
+    nights.add(failures, fields={FIRST: {"status": "failed", "reason": "crashed"}})
+    assert compare_last_two(nights).exit_status == status
+
+
 def test_a_noisy_history_widens_the_interval(tmp_path):
     nights = Nights(tmp_path, noise=0.1)
     nights.add(20)

@@ -7,6 +7,7 @@ import pytest
 
 from bench_lib.findings import CheckResult
 from bench_lib.history.compare import AGAINST_A, compare_pairs
+from bench_lib.history.pairs import paired_margin, seems_to_differ
 from bench_lib.report.comparison import comparison_markdown
 from bench_lib.results import REQUEST_ROW, CellResult
 from bench_lib.store.store import Store
@@ -43,7 +44,7 @@ def mark(comparison):
 @pytest.mark.parametrize(("slowdown", "answer"), [(1.0, "same"), (1.1, "slower"), (0.9, "faster")])
 def test_drift_and_one_disturbed_turn_decide_nothing(runs, slowdown, answer):
     drift = np.linspace(1, 2, 8)
-    (cell,) = compared(runs, drift, slowdown * drift * [1, 1.01, 3, 0.99, 1, 1.005, 1, 0.995]).cells
+    (cell,) = compared(runs, drift, slowdown * drift * [1, 1.01, 1.4, 0.99, 1, 1.005, 1, 0.995]).cells
     assert cell.answer == answer
     assert cell.latency_p50.interval[0] < slowdown < cell.latency_p50.interval[1]
 
@@ -54,6 +55,46 @@ def test_a_slowdown_must_hold_in_the_second_pair_of_processes(runs, again, answe
     for run, time_ms in zip(runs, (1, again), strict=True):
         add_cell(run, np.full(50, time_ms), rounds=2)
     assert compare_pairs(*runs).cells[0].answer == answer
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "answer"),
+    [
+        (3.0, [1.2], "slower"),
+        (1.07, [1.5], "slower"),
+        (1.2, [0.2, 7.0], "slower"),
+        (0.3, [0.8], "faster"),
+        (1.2, [1.03], "cannot tell"),
+        (1.2, [0.8], "cannot tell"),
+    ],
+)
+def test_two_measurements_that_differ_only_in_how_much_still_decide(runs, first, again, answer):
+    compared(runs, np.ones(8), np.full(8, first))
+    add_cell(runs[0], np.ones(8), rounds=2)
+    add_cell(runs[1], np.resize(again, 8), rounds=2)
+    assert seems_to_differ(*runs, runs[0].cells[0].cell) == (answer != "cannot tell")
+    assert compare_pairs(*runs).cells[0].answer == answer
+
+
+def test_two_noisy_measurements_that_lean_one_way_decide_nothing(runs):
+    for rounds in (1, 2):
+        add_cell(runs[0], np.ones(8), rounds=rounds)
+        add_cell(runs[1], np.tile([0.6, 2.0], 4), rounds=rounds)
+    assert compare_pairs(*runs).cells[0].answer == "cannot tell"
+
+
+def test_a_rare_long_stall_of_b_is_not_called_the_same_and_earns_more_rounds(runs):
+    (cell,) = compared(runs, np.ones(100), np.tile([1] * 49 + [11], 2)).cells
+    assert cell.answer == "cannot tell"
+    assert cell.throughput.interval[0] <= 1 / 1.2
+    assert paired_margin(*runs, runs[0].cells[0].cell) > 0.1
+
+
+def test_stalls_that_only_both_halves_together_prove_count(runs):
+    for rounds, stalls in ((1, 3), (2, 5)):
+        add_cell(runs[0], np.ones(100), rounds=rounds)
+        add_cell(runs[1], [6] * stalls + [1] * (100 - stalls), rounds=rounds)
+    assert compare_pairs(*runs).cells[0].answer == "slower"
 
 
 def test_stalls_that_only_b_has_are_not_trimmed_away(runs):

@@ -3,11 +3,14 @@
 import os
 import shlex
 import subprocess
+from itertools import count
 
 import numpy as np
 import pytest
 
 from bench_lib.errors import EngineError
+from bench_lib.history.compare import compare_runs
+from bench_lib.history.series import machines
 from bench_lib.jobs.renames import find_renames
 from bench_lib.jobs.resolve import ResolvedModel
 from bench_lib.models.files import find_model
@@ -111,7 +114,7 @@ def test_revisions_are_measured_as_committed_and_the_checkout_is_left_alone(stre
     stored = streambench(
         "compare", git("rev-parse", "main"), git("rev-parse", "HEAD"), "--json", status=1
     ).json
-    assert (stored["answers_compared"], len(Store(tmp_path / "reports").runs(pytest.fail))) == (False, 2)
+    assert (stored["answers_compared"], len(Store(tmp_path / "reports").runs(pytest.fail))) == (True, 2)
 
 
 @pytest.mark.slow
@@ -192,6 +195,45 @@ def test_a_cell_that_seems_to_differ_is_measured_again_on_engines_loaded_afresh(
     assert len(set(sessions)) == 4
     for run in Store(tmp_path / "reports").runs(pytest.fail):
         assert [(cell.rounds, cell.stopped) for cell in run.cells] == [(1, "duration"), (2, "duration")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "call", "status", "said"),
+    [
+        ("load", 3, 1, "failed in B: it crashed"),
+        ("load", 4, 0, "could not measure m again"),
+        ("begin_turns", 3, 1, "failed in B: it crashed"),
+        ("end_turns", 4, 3, "failed in A: it crashed"),
+    ],
+)
+def test_a_crash_in_the_second_measurement_is_told(
+    streambench, tmp_path, monkeypatch, step, call, status, said
+):
+    real, calls = getattr(EngineSession, step), count(1)
+
+    def failing(*words):
+        if next(calls) == call:
+            raise EngineError("it crashed.")
+        return real(*words)
+
+    monkeypatch.setattr(EngineSession, step, failing)
+    monkeypatch.setattr("bench_lib.jobs.two_sides.seems_to_differ", lambda *_: True)
+    model = scaled(tmp_path / "m.onnx", 2.0)
+    result = streambench("compare", model, model, *QUICK, status=status)
+    assert said in result.stdout + result.stderr
+
+
+@pytest.mark.slow
+def test_the_two_runs_give_the_same_verdict_later_and_are_no_nights(streambench, tmp_path):
+    model = scaled(tmp_path / "m.onnx", 2.0)
+    now = streambench("compare", model, model, *QUICK, "--json").json
+    assert streambench("compare", now["a"]["run"], now["b"]["run"], "--json").json == now
+    runs = Store(tmp_path / "reports").runs(pytest.fail)
+    assert (len(runs), machines(runs, pytest.fail)) == (2, [])
+    for records in runs[0].folder.rglob("*.parquet"):
+        records.unlink()
+    assert compare_runs(*runs, runs, pytest.fail).noise_assumed
 
 
 @pytest.mark.slow
