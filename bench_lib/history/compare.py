@@ -77,6 +77,8 @@ ONLY_IN = "only in "
 AGAINST_A = "answers-of-a"
 # What stays with a process from round to round, such as where its memory lies. Taking turns cannot cancel it.
 PROCESS_NOISE = {"cuda": 0.005, "host": 0.01}
+# The same where the host's calls set the pace. A model of 5 µs read up to 3% slower than itself.
+CALLER_NOISE = 0.02
 
 Estimate = Callable[[CellResult, CellResult, Metric], LogRatio]
 """Of B over A."""
@@ -239,10 +241,11 @@ def _took_turns(a: Run, b: Run) -> bool:
 
 def compare_pairs(a: Run, b: Run, renames: dict[str, str] | None = None) -> Comparison:
     """Of two runs that took turns. Both have a renamed model under its new name."""
-    floor = Z_95 * PROCESS_NOISE[b.header.environment.device_kind]
+    noise = PROCESS_NOISE[b.header.environment.device_kind]
     ratios = cache(partial(log_ratios, a, b))
 
-    def estimate(_: CellResult, new: CellResult, metric: Metric) -> LogRatio:
+    def estimate(old: CellResult, new: CellResult, metric: Metric) -> LogRatio:
+        floor = Z_95 * (CALLER_NOISE if {old.limit, new.limit} <= {"harness", "enqueue"} else noise)
         centre, margin, doubt = ratios(new.cell)[metric]
         return LogRatio(centre, math.hypot(margin, floor), math.hypot(doubt, floor))
 

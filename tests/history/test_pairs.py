@@ -11,7 +11,7 @@ from bench_lib.history.pairs import paired_margin, seems_to_differ
 from bench_lib.report.comparison import comparison_markdown
 from bench_lib.results import REQUEST_ROW, CellResult
 from bench_lib.store.store import Store
-from tests.history.nights import GPU
+from tests.history.nights import CPU, GPU
 
 STEADY = np.ones(8)
 
@@ -95,6 +95,30 @@ def test_stalls_that_only_both_halves_together_prove_count(runs):
         add_cell(runs[0], np.ones(100), rounds=rounds)
         add_cell(runs[1], [6] * stalls + [1] * (100 - stalls), rounds=rounds)
     assert compare_pairs(*runs).cells[0].answer == "slower"
+
+
+@pytest.mark.parametrize(
+    ("device", "slowdown", "limit", "answer"),
+    [
+        (GPU, 1.021, "compute", "slower"),
+        (CPU, 1.021, "compute", "same"),
+        (CPU, 1.04, "compute", "slower"),
+        (CPU, 1.04, "harness", "cannot tell"),
+        (GPU, 1.04, "enqueue", "cannot tell"),
+        (CPU, 1.1, "harness", "slower"),
+    ],
+)
+def test_a_process_may_be_unlucky_and_most_where_python_sets_the_pace(
+    tmp_path, device, slowdown, limit, answer
+):
+    runs = [Store(tmp_path).create_run("run", device) for _ in "AB"]
+    add_cell(runs[0], STEADY, limit=limit)
+    add_cell(runs[1], slowdown * STEADY, limit=limit)
+    assert compare_pairs(*runs).cells[0].answer == answer
+
+
+def test_a_stranger_that_only_b_noticed_excuses_nothing(runs):
+    assert compared(runs, STEADY, 1.1 * STEADY, shared_gpu=True).exit_status == 1
 
 
 def test_stalls_that_only_b_has_are_not_trimmed_away(runs):

@@ -239,7 +239,7 @@ def test_the_two_runs_give_the_same_verdict_later_and_are_no_nights(streambench,
 @pytest.mark.slow
 def test_two_sides_take_turns_on_the_standin_gpu(streambench, tmp_path, gpu_env):
     models = scaled(tmp_path / "old.onnx", 2.0), scaled(tmp_path / "new.onnx", 3.0)
-    env = with_tensorrt(gpu_env("cuda-bindings"), "11")
+    env = with_tensorrt(gpu_env("cuda-bindings", other_processes=1), "11")  # The other side.
     result = streambench("compare", *models, *QUICK, "--json", env=env, status=1).json
     assert (result["findings"][0]["kind"], result["not_compared"]) == ("answers-changed", [])
     for run in Store(tmp_path / "reports").runs(pytest.fail):

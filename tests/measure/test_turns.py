@@ -48,6 +48,12 @@ def test_a_turn_ends_only_once_the_engines_threads_have_stopped_spinning(host, m
     assert len(naps) == 3
 
 
+def test_a_side_that_cannot_keep_its_rate_takes_no_other_turn(host):
+    with opened(host, Scripted(), rate=1e7) as in_turns:
+        assert in_turns.take_turn(1e-6) is None
+        assert in_turns.end().overloaded
+
+
 def test_the_other_sides_turn_is_no_time_lost_to_the_harness():
     requests = pd.DataFrame(np.zeros(4, REQUEST_ROW)).assign(round=1, turn=[1, 1, 2, 2], compute_ms=1.0)
     requests = requests.assign(submitted_s=[0, 0, 1, 1], compute_start_s=[0, 0.0012, 1, 1.0012])
