@@ -59,7 +59,12 @@ def replay(name: str, columns: dict[str, Column]) -> Iterator[Failing]:
     )
     # The verdict's rules need a suite. In this one no step has a cause, and none is measured again.
     point = Point(header, CellResult(model="any", batch=1, streams=1, status="ok", latency_p50_ms=1), False)
-    suite = {each: Series(Cell(f"{name}: {each}", 1, 1), LATENCY, [point]) for each in columns}
+    suite = {
+        each: Series(Cell(f"{name}: {each}", 1, 1), LATENCY, [point] * len(column.values))
+        for each, column in columns.items()
+    }
+    for series in suite.values():
+        series.trend = None
     unwary = Proof(list(suite.values()), [])
     for tonight in nights(columns):
         steps = []

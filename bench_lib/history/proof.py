@@ -12,7 +12,7 @@ from bench_lib.history.detector.spells import FLIPPING_SPELLS, SPELL_NIGHTS
 from bench_lib.history.detector.track_record import BEYOND_SPIKES_SIGMAS, TrackRecord
 from bench_lib.history.metrics import LATENCY, MEMORY, METRICS, THROUGHPUT
 from bench_lib.history.series import Series
-from bench_lib.history.shifts import Shift
+from bench_lib.history.shifts import Shift, unexplained_spikes
 from bench_lib.results import Cell
 
 # Each is shared out among the cells. The first is also spent on searching every night for the step.
@@ -47,7 +47,7 @@ class Proof:
         self._usual_noise = median(noises or [0.0])
         self._records = {
             metric: TrackRecord(
-                each.trend.spike_age for each in series if each.trend and each.metric is metric
+                unexplained_spikes(each) for each in series if each.trend and each.metric is metric
             )
             for metric in METRICS
         }

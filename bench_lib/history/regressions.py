@@ -79,7 +79,7 @@ def survey_table(columns: Mapping[str, Column], higher_is_better: bool) -> Regre
     trends = [
         find_trend(to_costs(np.array(c.values), higher_is_better), least_cost) for c in columns.values()
     ]
-    record = TrackRecord(trend.spike_age for trend in trends if trend)
+    record = TrackRecord(trend.spike_ages for trend in trends if trend)
     for (name, column), trend in zip(columns.items(), trends, strict=True):
         if trend is None:
             survey.too_short.append(name)

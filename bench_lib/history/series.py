@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, product
+from itertools import compress, groupby, product
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +67,10 @@ class Series:
         for alike in (versions == version for version in set(versions)):  # Each sees other neighbours.
             usual[alike, 1] = np.quantile(shares[alike, 1], USUAL_QUANTILE, method="lower")
         return np.asarray((shares > USUAL_SHARE_GROWTH * usual + THROTTLED_SHARE).any(axis=1))
+
+    @cached_property
+    def unmarked(self) -> list[Point]:
+        return list(compress(self.points, ~self.marked))
 
     @cached_property
     def trend(self) -> Trend | None:

@@ -1,5 +1,6 @@
 """A series' steps, tied to the runs at which they happened and to what changed there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,10 +57,8 @@ class Shift:
 
 
 def find_shifts(series: Series) -> list[Shift]:
-    clean = [point for point, marked in zip(series.points, series.marked, strict=True) if not marked]
-    shifts = [
-        _shift(series, step, clean, marked=False) for step in (series.trend.steps if series.trend else [])
-    ]
+    steps = series.trend.steps if series.trend else []
+    shifts = [_shift(series, step, series.unmarked, marked=False) for step in steps]
     if series.marked[-1] and (trend := find_trend(series.costs, series.metric.least_cost)):
         shifts += [
             _shift(series, step, series.points, marked=True)
@@ -69,13 +68,26 @@ def find_shifts(series: Series) -> list[Shift]:
     return shifts
 
 
-def _shift(series: Series, step: Step, points: list[Point], marked: bool) -> Shift:
-    model = series.cell.model
+def unexplained_spikes(series: Series) -> list[int]:
+    """Their ages. A slow model file that was taken back the next day says nothing of the machine."""
+    if not (series.trend and series.trend.spike_ages):
+        return []
+    changes = _changes_in(series.unmarked, series.cell.model)
+    return [age for age in series.trend.spike_ages if not any(each.explains for each in changes(-age, -age))]
+
+
+def _changes_in(points: list[Point], model: str) -> Callable[[int, int], list[Change]]:
+    """Tells what changed on the nights from one to another."""
     rebuilds_explain = not is_always_rebuilt((point.header for point in points), model)
 
-    def changes(first: int, settled: int) -> list[Change]:
-        return changes_between(points[first - 1].header, points[settled].header, model, rebuilds_explain)
+    def changes(first: int, last: int) -> list[Change]:
+        return changes_between(points[first - 1].header, points[last].header, model, rebuilds_explain)
 
+    return changes
+
+
+def _shift(series: Series, step: Step, points: list[Point], marked: bool) -> Shift:
+    changes = _changes_in(points, series.cell.model)
     if step.creep:
         return Shift(series, step, points, step.at.first, changes(step.at.first, step.at.settled), marked)
     # Where the noise leaves a choice of nights, a night on which something changed is the likeliest.

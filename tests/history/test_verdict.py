@@ -93,6 +93,14 @@ def test_a_slowdown_with_a_cause_does_not_wait_after_a_bad_night(nights):
     assert statuses(nights) == ["failing"]
 
 
+@pytest.mark.parametrize("slow_nights", [1, 2])
+def test_a_slow_model_file_that_was_taken_back_is_no_bad_night(nights, slow_nights):
+    nights.add(slow_nights, slower={"detector": 1.3}, models=NEW_FILE)
+    nights.add(12)
+    recheck(nights.add(slower={CELL: 1.9}), speed=1 / 1.9)
+    assert "failing" in statuses(nights)
+
+
 def test_one_cells_spike_does_not_make_another_wait(nights):
     have_a_bad_night(nights, {Cell("encoder", 1, 1): 1.3})
     nights.add(slower={CELL: 1.3})

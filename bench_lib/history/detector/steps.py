@@ -17,7 +17,7 @@ from bench_lib.history.detector.noise import (
 from bench_lib.history.detector.spells import spells_like
 from bench_lib.history.detector.step import Step, StepKind
 from bench_lib.history.detector.story import tell
-from bench_lib.history.detector.track_record import spike_age
+from bench_lib.history.detector.track_record import spike_ages
 
 # With fewer, a level and its noise cannot both be told.
 MIN_RUNS = 5
@@ -41,8 +41,8 @@ class Trend:
     noise: float
     band: float
     """95% of nights fall within this of the level."""
-    spike_age: int
-    """The nights since its first large spike, or 0."""
+    spike_ages: list[int]
+    """The nights since each large spike began."""
 
 
 def to_costs(values: Costs, higher_is_better: bool) -> Costs:
@@ -68,7 +68,7 @@ def find_trend(costs: Costs, least_cost: float) -> Trend | None:
     ]
     noise, freedom = _noise(residuals, len(breaks))
     band = float(noise * stdtrit(freedom, 0.975))
-    return Trend(steps, knots, noise, band, spike_age(costs - levelled, noise, least_cost))
+    return Trend(steps, knots, noise, band, spike_ages(costs - levelled, noise, least_cost))
 
 
 def _sized(

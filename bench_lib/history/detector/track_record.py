@@ -19,18 +19,19 @@ SPIKY_SERIES, SPIKY_SHARE = 3, 0.05
 FLIPPING_SHARE = 0.05
 
 
-def spike_age(excess: Costs, noise: float, least_cost: float) -> int:
-    """The nights since the first large spike, or 0 if it has had none. `excess` is what was levelled out."""
+def spike_ages(excess: Costs, noise: float, least_cost: float) -> list[int]:
+    """The nights since each large spike began. `excess` is what was levelled out."""
     # A series may start cold, and its last night has not come back.
     spikes = np.flatnonzero(excess[1:-1] > max(BEYOND_SPIKES_SIGMAS * noise, least_cost)) + 1
-    is_rare = 0 < len(spikes) <= max(SPIKE_NIGHTS, FLIPPING_SHARE * len(excess))
-    return len(excess) - int(spikes[0]) if is_rare else 0
+    if len(spikes) > max(SPIKE_NIGHTS, FLIPPING_SHARE * len(excess)):
+        return []
+    return [len(excess) - night for night in spikes.tolist() if night - 1 not in spikes]
 
 
 class TrackRecord:
-    def __init__(self, spike_ages: Iterable[int]) -> None:
-        """One for each series that can be judged."""
-        self._ages = np.fromiter(spike_ages, int)
+    def __init__(self, spikes: Iterable[Iterable[int]]) -> None:
+        """Their ages, for each series that can be judged."""
+        self._ages = np.array([max(ages, default=0) for ages in spikes])
 
     def explains(self, step: Step) -> bool:
         """Only spikes that were over before the step count, so that what failed last night does not pass tonight."""
