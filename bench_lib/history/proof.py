@@ -3,7 +3,7 @@
 docs/nightly.md states these rules, and perf/regressions.py measures what they cost and catch.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum
 from statistics import median
@@ -42,7 +42,11 @@ class Doubt(Enum):
 
 class Proof:
     def __init__(self, series: Sequence[Series], shifts: Sequence[Shift]) -> None:
-        self._cells = Counter(cell.model for cell in {each.cell for each in series})
+        # A step is held to the suite of its own night, so that cells which come later cannot take a failure back.
+        self._cells_at: dict[str, set[Cell]] = defaultdict(set)
+        for each in series:
+            for point in each.points:
+                self._cells_at[point.header.id].add(each.cell)
         noises = [each.trend.noise for each in series if each.trend and each.metric is THROUGHPUT]
         self._usual_noise = median(noises or [0.0])
         self._records = {
@@ -75,7 +79,7 @@ class Proof:
             return Doubt.BRIEF
         if step.nights == 1 and abs(step.sigmas) >= BEYOND_SPIKES_SIGMAS:
             return None
-        if step.p_value >= (P_EXPLAINED if shift.causes else P_UNEXPLAINED) / self._cells.total():
+        if step.p_value >= (P_EXPLAINED if shift.causes else P_UNEXPLAINED) / self._suite_size(shift):
             return Doubt.WEAK
         lasted = step.nights >= LASTING_NIGHTS or abs(step.sigmas) >= BEYOND_SPIKES_SIGMAS
         confirmed = shift.rechecked and (step.nights > 1 or shift.causes or step.sigmas >= RECHECKED_SIGMAS)
@@ -84,15 +88,19 @@ class Proof:
     def notable(self, shift: Shift) -> bool:
         """Worth a line in the report, even if it proves nothing."""
         old_rebound = shift.step.rebound and shift.step.nights > SPELL_NIGHTS
-        return not old_rebound and shift.step.p_value < P_NOTABLE / self._cells.total()
+        return not old_rebound and shift.step.p_value < P_NOTABLE / self._suite_size(shift)
 
     def could_be_a_bad_night(self, shift: Shift) -> bool:
         """Measuring again is no answer: the spikes on record are those that outlasted it."""
         return not shift.causes and self._records[shift.series.metric].explains(shift.step)
 
+    def _suite_size(self, shift: Shift) -> int:
+        return len(self._cells_at[shift.run.id] | {shift.series.cell})
+
     def _slowed_its_model(self, shift: Shift) -> bool:
-        slowed = {cell for cell in self._slowed_at[shift.run.id] if cell.model == shift.series.cell.model}
-        return shift.series.cell in slowed and 2 * len(slowed) >= self._cells[shift.series.cell.model]
+        own = {cell for cell in self._cells_at[shift.run.id] if cell.model == shift.series.cell.model}
+        slowed = own & self._slowed_at[shift.run.id]
+        return shift.series.cell in slowed and 2 * len(slowed) >= len(own)
 
     def _could_be_a_busy_cpu(self, shift: Shift) -> bool:
         """A neighbour on a CPU leaves no mark, slows many cells at once, and outlasts a recheck."""
@@ -100,5 +108,5 @@ class Proof:
             return False
         trend = shift.series.trend
         quiet = trend and max(trend.noise, self._usual_noise) <= CPU_QUIET_NOISE and shift.first >= CPU_NIGHTS
-        widespread = len(self._slowed_at[shift.run.id]) >= max(2, WIDESPREAD_SHARE * self._cells.total())
+        widespread = len(self._slowed_at[shift.run.id]) >= max(2, WIDESPREAD_SHARE * self._suite_size(shift))
         return not quiet or (widespread and shift.step.nights < LASTING_NIGHTS)

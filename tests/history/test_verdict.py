@@ -113,6 +113,15 @@ def test_a_slowdown_that_has_failed_stays_red_when_those_beside_it_turn_out_to_b
     assert [alert.cells for alert in verdict(nights).failing] == [[CELL]]
 
 
+def test_a_slowdown_that_has_failed_stays_red_when_the_suite_grows(nights):
+    slower = {"slower": {"detector": 1.03}, "models": NEW_FILE}
+    nights.add(**slower)
+    assert statuses(nights) == ["failing"]
+    nights.cells += grid(["detector"], range(10, 40))
+    nights.add(**slower)
+    assert statuses(nights) == ["failing"]
+
+
 def test_an_unchanged_suite_passes(nights):
     assert (verdict(nights).exit_status, statuses(nights)) == (ExitStatus.OK, [])
 
