@@ -280,9 +280,8 @@ class EngineSession:
 
     def begin_turns(self, batch: int, window: Window, graph: bool) -> None:
         self._round = RoundInTurns(self._entry(self.spec, batch, window, graph))
-        self._cleanups[batch].push(
-            self._round.cleanup
-        )  # If it is cut short, its lanes close before their engine.
+        # If it is cut short, its lanes close before their engine.
+        self._cleanups[batch].push(self._round.cleanup)
 
     def take_turn(self, length_s: float) -> float | None:
         return self._round.take_turn(length_s)
